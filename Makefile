@@ -14,7 +14,7 @@ test:
 	$(V18) test ./...
 
 race:
-	go test -race -short ./session ./middleware ./flightsql ./internal/sqlserver ./internal/model
+	go test -race -short ./session ./middleware ./flightsql ./cmd/flightsession/internal/sqlserver ./internal/testkit/model
 
 vet:
 	go vet ./...
@@ -32,10 +32,10 @@ interop:
 
 bench:
 	$(V18) run ./bench $(BENCHFLAGS)
-	go run ./internal/storebench
+	go run ./internal/testkit/storebench
 
 soak:
-	go run ./internal/soak -for $(SOAKTIME)
+	go run ./internal/testkit/soak -for $(SOAKTIME)
 
 fuzz:
 	scripts/fuzz.sh $(FUZZTIME)

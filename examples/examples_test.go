@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	ft "github.com/flightsession/flightsession/internal/flighttest"
-	"github.com/flightsession/flightsession/internal/testserver"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 )
 
 func TestTheClientKeepsASessionWithTheServer(t *testing.T) {

@@ -26,7 +26,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/flightsession/flightsession/flightsql"
-	ft "github.com/flightsession/flightsession/internal/flighttest"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/internal/wire"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"

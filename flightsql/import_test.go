@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/flightsession/flightsession/flightsql"
-	ft "github.com/flightsession/flightsession/internal/flighttest"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/session"
 )
 

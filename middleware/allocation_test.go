@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/flightsession/flightsession/internal/flightmsg"
-	ft "github.com/flightsession/flightsession/internal/flighttest"
-	"github.com/flightsession/flightsession/internal/sessioncall"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/internal/testkit/sessioncall"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
 )

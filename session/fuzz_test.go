@@ -16,9 +16,9 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/flightsession/flightsession/internal/bridge"
-	ft "github.com/flightsession/flightsession/internal/flighttest"
 	"github.com/flightsession/flightsession/internal/seal"
-	"github.com/flightsession/flightsession/internal/sessioncall"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/internal/testkit/sessioncall"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	ft "github.com/flightsession/flightsession/internal/flighttest"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/session"
 )
 

@@ -19,7 +19,7 @@ import (
 	"google.golang.org/grpc/stats"
 	"google.golang.org/grpc/status"
 
-	"github.com/flightsession/flightsession/internal/sqlserver"
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlserver"
 	"github.com/flightsession/flightsession/middleware"
 )
 

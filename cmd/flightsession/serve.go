@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/flightsession/flightsession/internal/sqlserver"
-	"github.com/flightsession/flightsession/internal/storeurl"
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlserver"
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/storeurl"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
 )

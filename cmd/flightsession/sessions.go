@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/flightsession/flightsession/internal/storeurl"
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/storeurl"
 	"github.com/flightsession/flightsession/session"
 )
 

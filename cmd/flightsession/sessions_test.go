@@ -12,9 +12,9 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/flightsession/flightsession/internal/sessioncall"
-	"github.com/flightsession/flightsession/internal/storeurl"
-	"github.com/flightsession/flightsession/internal/testserver"
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/storeurl"
+	"github.com/flightsession/flightsession/internal/testkit/sessioncall"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
 )

@@ -11,8 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	sessionsql "github.com/flightsession/flightsession/flightsql"
-	"github.com/flightsession/flightsession/internal/storeurl"
-	"github.com/flightsession/flightsession/internal/testserver"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 	"github.com/flightsession/flightsession/session"
 )
 
@@ -29,9 +28,8 @@ type node struct {
 
 func newNode(t *testing.T, storeURL string, keys []session.Key, cfg session.Config) *node {
 	t.Helper()
-	store, closeStore, err := storeurl.Open(t.Context(), storeURL)
-	must(t, err)
-	t.Cleanup(closeStore)
+	store := openStore(t, storeURL)
+	var err error
 	n := &node{opened: make(chan string, 10), closed: make(chan session.Reason, 10)}
 	n.resource.Open = func(ctx context.Context) (string, error) {
 		state, err := session.Get(ctx)

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	"github.com/flightsession/flightsession/internal/testserver"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
 )

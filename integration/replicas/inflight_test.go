@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/flightsession/flightsession/internal/testserver"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 )
 
 // One replica reaches the store through a relay that tampers with its writes.

@@ -7,7 +7,7 @@ import (
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
 	"google.golang.org/grpc/codes"
 
-	"github.com/flightsession/flightsession/internal/testserver"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 )
 
 const endlessQuery = `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT i FROM n`

@@ -16,7 +16,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"google.golang.org/grpc"
 
-	ft "github.com/flightsession/flightsession/internal/flighttest"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/session"
 	"github.com/flightsession/flightsession/session/otelsession"
 )

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/flightsession/flightsession/internal/testserver"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 	"github.com/flightsession/flightsession/session"
 	"github.com/flightsession/flightsession/session/pgstore"
 	"github.com/flightsession/flightsession/session/storetest"

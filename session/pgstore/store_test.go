@@ -12,8 +12,8 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/flightsession/flightsession/internal/storefaults"
-	"github.com/flightsession/flightsession/internal/testserver"
+	"github.com/flightsession/flightsession/internal/testkit/storefaults"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 	"github.com/flightsession/flightsession/session"
 	"github.com/flightsession/flightsession/session/pgstore"
 	"github.com/flightsession/flightsession/session/storetest"

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/flightsession/flightsession/internal/testserver"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 	"github.com/flightsession/flightsession/session"
 )
 

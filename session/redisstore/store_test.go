@@ -10,8 +10,8 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
-	"github.com/flightsession/flightsession/internal/storefaults"
-	"github.com/flightsession/flightsession/internal/testserver"
+	"github.com/flightsession/flightsession/internal/testkit/storefaults"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 	"github.com/flightsession/flightsession/session"
 	"github.com/flightsession/flightsession/session/redisstore"
 	"github.com/flightsession/flightsession/session/storetest"

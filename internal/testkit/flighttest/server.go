@@ -20,7 +20,6 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/flightsession/flightsession/flightsql"
-	"github.com/flightsession/flightsession/internal/recovery"
 	"github.com/flightsession/flightsession/session"
 )
 
@@ -188,7 +187,23 @@ func Must[T any](v T, err error) T {
 func Must2[A, B any](a A, b B, err error) (A, B) { return Must(a, err), b }
 
 // Recovery answers a handler's panic with INTERNAL.
-func Recovery() flight.ServerMiddleware { return recovery.Middleware(slog.New(slog.DiscardHandler)) }
+func Recovery() flight.ServerMiddleware {
+	answer := func(err *error) {
+		if recover() != nil {
+			*err = status.Error(codes.Internal, "the handler panicked")
+		}
+	}
+	return flight.ServerMiddleware{
+		Unary: func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (_ any, err error) {
+			defer answer(&err)
+			return handler(ctx, req)
+		},
+		Stream: func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
+			defer answer(&err)
+			return handler(srv, stream)
+		},
+	}
+}
 
 var handlers struct {
 	sync.Mutex

@@ -19,8 +19,8 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/reflection"
 
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/recovery"
 	sessionsql "github.com/flightsession/flightsession/flightsql"
-	"github.com/flightsession/flightsession/internal/recovery"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
 )

@@ -10,8 +10,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	ft "github.com/flightsession/flightsession/internal/flighttest"
-	"github.com/flightsession/flightsession/internal/sqlserver"
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlserver"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
 )

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 
-	ft "github.com/flightsession/flightsession/internal/flighttest"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 )
 
 // unseal follows docs/formats.md, and shares no code with the library.
@@ -42,7 +42,7 @@ const (
 )
 
 func TestTheDocsDescribeFrozenAndFreshVectors(t *testing.T) {
-	compiler := protocompile.Compiler{Resolver: &protocompile.SourceResolver{ImportPaths: []string{"../../docs"}}}
+	compiler := protocompile.Compiler{Resolver: &protocompile.SourceResolver{ImportPaths: []string{"../../../docs"}}}
 	messages := ft.Must(compiler.Compile(t.Context(), "session.proto"))[0].Messages()
 	ft.FakeTime(t, func(t *testing.T) {
 		want := func(name protoreflect.Name, encoded []byte, text string, args ...any) {

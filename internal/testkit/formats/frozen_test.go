@@ -10,7 +10,7 @@ import (
 	"github.com/apache/arrow/go/v16/arrow/flight"
 	"google.golang.org/grpc/codes"
 
-	ft "github.com/flightsession/flightsession/internal/flighttest"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
 )

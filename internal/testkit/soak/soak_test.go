@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	ft "github.com/flightsession/flightsession/internal/flighttest"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 )
 
 func TestAShortRunReleasesEverything(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/flightsession/flightsession/internal/storeurl"
-	"github.com/flightsession/flightsession/internal/testserver"
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/storeurl"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 	"github.com/flightsession/flightsession/session"
 )
 

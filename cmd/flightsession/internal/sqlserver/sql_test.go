@@ -13,8 +13,8 @@ import (
 	"github.com/apache/arrow/go/v16/arrow/memory"
 	"google.golang.org/grpc/codes"
 
-	ft "github.com/flightsession/flightsession/internal/flighttest"
-	"github.com/flightsession/flightsession/internal/sqlserver"
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlserver"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 )
 
 func TestSQLCannotReachFilesOrUndoReadOnly(t *testing.T) {
