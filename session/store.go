@@ -29,8 +29,8 @@ type Record struct {
 // Methods are called concurrently, and return soon after their context ends.
 // Any error but those named here means that the store failed, and that a
 // write may or may not have been applied. The interface never grows; see
-// [Lister] and [Capper] for what else a store can offer. Package storetest
-// checks an implementation.
+// [Lister], [Capper] and [BatchLoader] for what else a store can offer. Package
+// storetest checks an implementation.
 type Store interface {
 	// Load returns the latest record, or [ErrNoRecord].
 	Load(ctx context.Context, key string) (Record, error)
@@ -64,6 +64,16 @@ type Capper interface {
 	SaveWithin(ctx context.Context, key string, r Record, prevRev uint64, total, perOwner int) error
 	// Count returns the number of owned records.
 	Count(ctx context.Context) (int, error)
+}
+
+// A BatchLoader is a [Store] that can read many records in few requests. The
+// manager uses it to check the sessions that are in use in this process.
+type BatchLoader interface {
+	// LoadBatch calls answer once for each of up to 500 distinct keys, with what
+	// Load would return for it. It may do so in any order and from several
+	// goroutines, and returns after the last. It passes on each answer as soon
+	// as it has it, so that a node that stalls delays only its own keys.
+	LoadBatch(ctx context.Context, keys []string, answer func(key string, r Record, err error))
 }
 
 // The answers of a [Store] that are not failures. They may be wrapped.
