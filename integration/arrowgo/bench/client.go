@@ -9,11 +9,11 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
-
-	"github.com/flightsession/flightsession/middleware"
 )
 
 var plaintext = grpc.WithTransportCredentials(insecure.NewCredentials())
+
+const sampleCookie = "arrow_flight_session_id=0e6ad1f1-7e0c-4b5b-9a3e-6f0d5c1b2a47"
 
 // answering returns an invoker that does only what gRPC does for a jar.
 func answering(header metadata.MD) grpc.UnaryInvoker {
@@ -53,10 +53,9 @@ func (s *cannedStream) RecvMsg(any) error {
 func jarTrials(jar flight.ClientMiddleware) (unary, stream trial) {
 	conn := must(grpc.NewClient("passthrough:///127.0.0.1:1", plaintext)) // It only names the target, and never connects.
 	ctx := metadata.AppendToOutgoingContext(context.Background(), extraMetadata...)
-	const cookie = "arrow_flight_session_id=0e6ad1f1-7e0c-4b5b-9a3e-6f0d5c1b2a47"
-	check(jar.Unary(ctx, getFlightInfo.FullMethod, nil, nil, conn, answering(metadata.Pairs("set-cookie", cookie))))
+	check(jar.Unary(ctx, getFlightInfo.FullMethod, nil, nil, conn, answering(metadata.Pairs("set-cookie", sampleCookie))))
 	check(jar.Unary(ctx, getFlightInfo.FullMethod, nil, nil, conn, func(ctx context.Context, _ string, _, _ any, _ *grpc.ClientConn, _ ...grpc.CallOption) error {
-		if md, _ := metadata.FromOutgoingContext(ctx); len(md["cookie"]) != 1 || md["cookie"][0] != cookie {
+		if md, _ := metadata.FromOutgoingContext(ctx); len(md["cookie"]) != 1 || md["cookie"][0] != sampleCookie {
 			return errors.New("the jar did not send its cookie")
 		}
 		return nil
@@ -80,7 +79,7 @@ func jarTrials(jar flight.ClientMiddleware) (unary, stream trial) {
 const doGet = "/arrow.flight.protocol.FlightService/DoGet"
 
 func compareJars() {
-	ourUnary, ourStream := jarTrials(new(middleware.Jar).Client())
+	ourUnary, ourStream := jarTrials(ourJar())
 	theirUnary, theirStream := jarTrials(flight.NewClientCookieMiddleware())
 	compare("client-unary", ourUnary, theirUnary)
 	compare("client-stream", ourStream, theirStream)

@@ -10,8 +10,6 @@ import (
 	"github.com/apache/arrow-go/v18/arrow/flight"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
-
-	"github.com/flightsession/flightsession/session"
 )
 
 type loopbackService struct {
@@ -79,7 +77,7 @@ const callsPerVisit = 100
 func compareCalls() {
 	for _, stateless := range []bool{false, true} {
 		name := "call-" + modeName(stateless)
-		ours := ourSubject(stateless, session.Config{}).populate(liveSessions, usualOptions)
+		ours := ourSubject(stateless, defaults).populate(liveSessions, usualOptions)
 		theirs := arrowSubject(stateless).populate(liveSessions, usualOptions)
 		var trials []trial
 		var stops []func()

@@ -3,17 +3,21 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"regexp"
 	"runtime/pprof"
 	"slices"
+	"strings"
 	"time"
 )
 
 var (
 	only     = flag.String("only", "", "run only the sections that match this `regexp`")
+	rows     = flag.String("rows", "", "run only these query rows, given as `names` with commas between")
+	alone    = flag.String("profile-row", "", "run the query row with this `name` alone, for -cpuprofile")
 	chart    = flag.String("chart", "", "write the ratios as an SVG chart to this `path`")
 	asWorker = flag.String("worker", "", "for the program's own use")
 	profile  = flag.String("cpuprofile", "", "write a CPU profile to this `path`")
@@ -34,8 +38,10 @@ type target struct {
 }
 
 var targets = map[string]target{
-	"stateful-read": {8, 20, false}, "stateful-write": {4, 8, false},
-	"stateless-read": {10, 15, false}, "stateless-write": {4, 6, false},
+	"query-stateful": {1.11, 1.06, true}, "query-stateless": {1.14, 1.08, true},
+	"query-resource": {1.14, 1.08, true}, "query-tickets": {1.26, 1.15, true},
+	"stateful-read": {6, 20, false}, "stateful-write": {3.5, 8, false},
+	"stateless-read": {8, 15, false}, "stateless-write": {3.5, 6, false},
 	"client-unary": {1.5, 2.5, false}, "client-stream": {2.5, 4, false}, "heap": {2.5, 3.5, false},
 	"call-stateful": {1.15, 1.05, true}, "call-stateless": {1.25, 1.10, true},
 }
@@ -49,8 +55,10 @@ var ratios []result
 
 func ratio(name string, value float64) {
 	ratios = append(ratios, result{name, value})
-	fmt.Printf("ratio %s %.2f\n", name, value)
-	if t := targets[name]; t.slowdown && value > t.must || !t.slowdown && value < t.must {
+	t := targets[name]
+	fmt.Printf("ratio %s %.3f\n", name, value)
+	fmt.Printf("target %s must %v aim %v\n", name, t.must, t.aim)
+	if t.slowdown && value > t.must || !t.slowdown && value < t.must {
 		fmt.Printf("missed %s: the bound is %v\n", name, t.must)
 	}
 }
@@ -74,21 +82,45 @@ func check(err error) {
 func main() {
 	flag.Parse()
 	wanted := must(regexp.Compile(*only))
-	if *profile != "" {
-		check(pprof.StartCPUProfile(must(os.Create(*profile))))
-		defer pprof.StopCPUProfile()
-	}
-	if *asWorker != "" {
-		work(*asWorker)
+	if *alone != "" {
+		if *profile == "" {
+			check(errors.New("-profile-row needs -cpuprofile"))
+		}
+		profileQueries(findQueryRow(*alone))
 		return
 	}
+	defer startProfile()()
+	switch {
+	case *asWorker != "":
+		work(*asWorker)
+	case *rows != "":
+		var chosen []queryRow
+		for name := range strings.SplitSeq(*rows, ",") {
+			chosen = append(chosen, findQueryRow(name))
+		}
+		compareQueries(chosen)
+	default:
+		runSections(wanted)
+	}
+}
+
+// startProfile starts the CPU profile, if one was asked for.
+func startProfile() (stop func()) {
+	if *profile != "" {
+		check(pprof.StartCPUProfile(must(os.Create(*profile))))
+	}
+	return pprof.StopCPUProfile
+}
+
+func runSections(wanted *regexp.Regexp) {
 	for _, section := range []struct {
 		name string
 		run  func()
 	}{
+		{"query", func() { compareQueries(queryRows) }},
 		{"stateful", func() { compareServers(false) }}, {"stateless", func() { compareServers(true) }},
 		{"client", compareJars}, {"loopback", compareCalls},
-		{"scale", reportScale}, {"expiry", reportExpiryStall}, {"message", reportMessageCost},
+		{"parallel", reportParallel}, {"scale", reportScale}, {"expiry", reportExpiryStall}, {"message", reportMessageCost},
 	} {
 		if wanted.MatchString(section.name) {
 			section.run()

@@ -21,8 +21,8 @@ func reportScale() {
 		{false, 10_000, 8}, {false, 100_000, 8}, {false, 1_000_000, 8}, {false, 100_000, 80},
 		{true, 100_000, 8}, {true, 100_000, 80}, // A stateless server holds nothing that could grow.
 	} {
-		s := ourSubject(size.stateless, session.Config{}).populate(size.sessions, size.options)
-		costs := interleave(7, 100*time.Millisecond, s.visits(s.read), s.visits(s.write))
+		s := ourSubject(size.stateless, defaults).populate(size.sessions, size.options)
+		costs := interleave(7, 100*time.Millisecond, s.visits(s.read, 1), s.visits(s.write, 1))
 		name := fmt.Sprintf("%s-%d-sessions-%d-options", modeName(size.stateless), size.sessions, size.options)
 		report(name+"-read", median(costs[0]), "ns")
 		report(name+"-write", median(costs[1]), "ns")
@@ -84,7 +84,7 @@ func (*discardingStream) SendMsg(any) error          { return nil }
 
 // reportMessageCost measures what the interceptor adds to each message of a DoGet.
 func reportMessageCost() {
-	s, r := ourSubject(false, session.Config{}).populate(1, usualOptions), newRequest()
+	s, r := ourSubject(false, defaults).populate(1, usualOptions), newRequest()
 	r.user, r.cookie[0] = users[0], s.cookies[0]
 	bare := grpc.ServerStream(&discardingStream{ctx: r.ctx})
 	check(s.middleware.Stream(nil, bare, &grpc.StreamServerInfo{FullMethod: doGet}, func(_ any, wrapped grpc.ServerStream) error {

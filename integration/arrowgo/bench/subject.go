@@ -58,6 +58,8 @@ func afterRead(read grpc.UnaryHandler, set func(ctx context.Context, value strin
 	}
 }
 
+var defaults session.Config
+
 func ourSubject(stateless bool, cfg session.Config) *subject {
 	cfg.Principal = func(ctx context.Context) (string, error) { return *ctx.Value(userKey{}).(*string), nil }
 	var m *session.Manager
@@ -164,18 +166,23 @@ func liveHeap() int {
 	return int(stats.HeapAlloc)
 }
 
-// populate starts sessions through the interceptor. An option takes 30 bytes on
-// the wire, and its text is fresh, as if just decoded.
+// optionsOf returns the options of session i. An option takes 30 bytes on the
+// wire, and its text is fresh, as if just decoded.
+func optionsOf(i, count int) map[string]string {
+	options := map[string]string{string([]byte(hotOption)): fmt.Sprintf("v-%010d", i)}
+	for n := 1; n < count; n++ {
+		options[fmt.Sprintf("setting.%02d", n)] = fmt.Sprintf("v-%010d", i+n)
+	}
+	return options
+}
+
+// populate starts sessions through the interceptor.
 func (s *subject) populate(sessions, optionCount int) *subject {
 	r := newRequest()
 	create := func(i int) string {
 		r.user = users[i%len(users)]
 		must(s.middleware.Unary(r.ctx, nil, getFlightInfo, func(ctx context.Context, _ any) (any, error) {
-			options := map[string]string{string([]byte(hotOption)): fmt.Sprintf("v-%010d", i)}
-			for n := 1; n < optionCount; n++ {
-				options[fmt.Sprintf("setting.%02d", n)] = fmt.Sprintf("v-%010d", i+n)
-			}
-			return nil, s.fill(ctx, options)
+			return nil, s.fill(ctx, optionsOf(i, optionCount))
 		}))
 		return r.setCookie
 	}
@@ -213,8 +220,8 @@ func (s *subject) discard() {
 
 // visits returns a trial of calls on random sessions. Requests are made ready
 // outside the timing, and so are in the cache, as one just decoded would be.
-func (s *subject) visits(handler grpc.UnaryHandler) trial {
-	random := rand.New(rand.NewPCG(1, 2))
+func (s *subject) visits(handler grpc.UnaryHandler, seed uint64) trial {
+	random := rand.New(rand.NewPCG(seed, 2))
 	var batch [32]*request
 	for i := range batch {
 		batch[i] = newRequest()

@@ -9,8 +9,6 @@ import (
 	"runtime/debug"
 	"strings"
 	"time"
-
-	"github.com/flightsession/flightsession/session"
 )
 
 // A worker is a copy of this program that holds one library's sessions. In one
@@ -53,10 +51,10 @@ func work(name string) {
 	library, mode, _ := strings.Cut(name, "-")
 	s := arrowSubject(mode == "stateless")
 	if library == "ours" {
-		s = ourSubject(mode == "stateless", session.Config{})
+		s = ourSubject(mode == "stateless", defaults)
 	}
 	fmt.Println(s.populate(liveSessions, usualOptions).heapBytesPerEntry)
-	trials := map[string]trial{"read": s.visits(s.read), "write": s.visits(s.write)}
+	trials := map[string]trial{"read": s.visits(s.read, 1), "write": s.visits(s.write, 1)}
 	for requests := bufio.NewScanner(os.Stdin); requests.Scan(); {
 		operations, took := trials[requests.Text()].runFor(compareSlice)
 		// This waits for any collection to end, so that it does not run into
