@@ -88,7 +88,8 @@ func TestJarAllocations(t *testing.T) {
 		return nil
 	}
 	allocatesAtMost(t, "a unary call", 5, func() { ft.OK(t, jar.Unary(t.Context(), flightmsg.GetFlightInfo, nil, nil, conn, invoker)) })
-	ft.Equal(t, len(metadata.ValueFromOutgoingContext(sent, "cookie")), 1)
+	md, _ := metadata.FromOutgoingContext(sent)
+	ft.Equal(t, len(md["cookie"]), 1)
 
 	var inner idleStream
 	var stream grpc.ClientStream

@@ -157,8 +157,8 @@ func withCookies(ctx context.Context, pairs []string) context.Context {
 	if len(pairs) == 0 {
 		return ctx
 	}
-	if headers := metadata.ValueFromOutgoingContext(ctx, "cookie"); len(headers) > 0 {
-		md, _ := metadata.FromOutgoingContext(ctx)
+	if md, _ := metadata.FromOutgoingContext(ctx); len(md["cookie"]) > 0 {
+		headers := md["cookie"]
 		md["cookie"] = nil
 		for pair := range strings.SplitSeq(strings.Join(headers, ";"), ";") {
 			pair = strings.TrimSpace(pair)

@@ -42,7 +42,8 @@ func (s *clientStream) open(ctx context.Context, desc *grpc.StreamDesc, cc *grpc
 func (s *clientStream) onFinish(err error) {
 	s.finished.Store(true)
 	if err != nil && s.opened.Load() {
-		_ = s.takeAll(err) // No one is waiting for an error.
+		// Older releases of gRPC call this under a lock that Header takes.
+		go s.takeAll(err) //nolint:errcheck // No one is waiting for an error.
 	}
 }
 
