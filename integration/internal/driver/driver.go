@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -21,7 +22,8 @@ type Session interface {
 	Close() error
 }
 
-// Serve answers commands from stdin until it ends.
+// Serve answers commands from stdin until it ends. The program's arguments are
+// NAME=VALUE parameters that every connect command gets before its own.
 func Serve(connect func(uri string, params map[string]string) (Session, error)) {
 	var session Session
 	for in := bufio.NewScanner(os.Stdin); in.Scan(); {
@@ -30,7 +32,7 @@ func Serve(connect func(uri string, params map[string]string) (Session, error)) 
 		switch words := strings.Split(in.Text(), "\t"); {
 		case words[0] == "connect" && len(words) > 1:
 			params := map[string]string{}
-			for _, word := range words[2:] {
+			for _, word := range slices.Concat(os.Args[1:], words[2:]) {
 				name, value, _ := strings.Cut(word, "=")
 				params[name] = value
 			}

@@ -1,6 +1,7 @@
 // Command flight-driver drives Arrow's Go Flight SQL client for the
 // interoperability matrix. It is built on arrow-go v18, or on Arrow v16 with the
-// build tag arrow16. The parameter jar=flightsession replaces the stock jar.
+// build tag arrow16. The parameter jar=flightsession replaces the stock jar,
+// and makes the driver read results at the location that an endpoint names.
 package main
 
 import (
@@ -13,13 +14,17 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/flightsession/flightsession/integration/internal/driver"
+	"github.com/flightsession/flightsession/middleware"
 )
 
 func main() { driver.Serve(connect) }
 
 type session struct {
 	ctx    context.Context
+	addr   string
+	creds  grpc.DialOption
 	client *sqlClient
+	jar    *middleware.Jar // nil with the stock jar
 }
 
 func connect(uri string, params map[string]string) (driver.Session, error) {
@@ -33,15 +38,26 @@ func connect(uri string, params map[string]string) (driver.Session, error) {
 			return nil, err
 		}
 	}
-	dial := dialWithStockJar
+	s := &session{ctx: context.Background(), addr: u.Host, creds: grpc.WithTransportCredentials(creds)}
 	if params["jar"] == "flightsession" {
-		dial = dialWithOurJar
+		s.client, s.jar, err = dialWithOurJar(s.addr, s.creds)
+	} else {
+		s.client, err = dialWithStockJar(s.addr, s.creds)
 	}
-	client, err := dial(u.Host, grpc.WithTransportCredentials(creds))
 	if err != nil {
 		return nil, err
 	}
-	return &session{context.Background(), client}, nil
+	return s, nil
+}
+
+// dialLocation connects to another node, which gets the session's cookies.
+func (s *session) dialLocation(uri string) (*sqlClient, error) {
+	u, err := url.Parse(uri)
+	if err != nil {
+		return nil, err
+	}
+	s.jar.Share(s.addr, u.Host)
+	return dialWith(s.jar, u.Host, s.creds)
 }
 
 func (s *session) Set(name string, value any) error {
@@ -75,7 +91,14 @@ func (s *session) Query(sql string) (column []string, err error) {
 		return nil, err
 	}
 	for _, endpoint := range info.Endpoint {
-		reader, err := s.client.DoGet(s.ctx, endpoint.Ticket)
+		client := s.client
+		if s.jar != nil && len(endpoint.Location) > 0 {
+			if client, err = s.dialLocation(endpoint.Location[0].Uri); err != nil {
+				return nil, err
+			}
+			defer client.Close()
+		}
+		reader, err := client.DoGet(s.ctx, endpoint.Ticket)
 		if err != nil {
 			return nil, err
 		}
