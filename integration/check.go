@@ -41,6 +41,8 @@ type Config struct {
 
 	// Malformed allows cookies that the server never issued. They crash some servers.
 	Malformed bool
+	// Warnings adds the checks that end in [Warn] where others would fail.
+	Warnings bool
 	// Skip names checks to leave out.
 	Skip []string
 	// Timeout bounds each call. Zero means 10 seconds.
@@ -49,8 +51,8 @@ type Config struct {
 
 // Format prints c without its password and headers, whatever the verb.
 func (c Config) Format(f fmt.State, _ rune) {
-	fmt.Fprintf(f, "{Username:%q Options:%v OptionPrefix:%q Malformed:%t Skip:%q Timeout:%s}",
-		c.Username, c.Options, c.OptionPrefix, c.Malformed, c.Skip, c.Timeout)
+	fmt.Fprintf(f, "{Username:%q Options:%v OptionPrefix:%q Malformed:%t Warnings:%t Skip:%q Timeout:%s}",
+		c.Username, c.Options, c.OptionPrefix, c.Malformed, c.Warnings, c.Skip, c.Timeout)
 }
 
 // A Status is the outcome of one check.
@@ -62,6 +64,9 @@ const (
 	Pass Status = "pass"
 	Fail Status = "fail"
 	Skip Status = "skip"
+	// Warn is how a check ends in place of failing if it asks for more than a
+	// correct server must do. Such checks run only with [Config.Warnings].
+	Warn Status = "warn"
 )
 
 // A Result is the outcome of one check. Its text holds no control character,

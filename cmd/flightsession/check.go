@@ -4,11 +4,8 @@ import (
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/json"
-	"encoding/xml"
 	"errors"
 	"fmt"
-	"io"
 	"net/url"
 	"os"
 	"regexp"
@@ -50,7 +47,7 @@ func newCheckCommand() *cobra.Command {
 		Short: "Test the sessions of any Flight SQL server",
 		Long: `Check tests a server's sessions against the Flight specification and the habits
 of real clients. It touches only sessions that it starts, and exits non-zero if
-a check fails.
+a check fails or there is no verdict. A warning does not change the exit status.
 
 URL is grpc://HOST:PORT, grpc+tls://HOST:PORT or grpc+unix:///PATH. A bearer
 token is read from $` + checkTokenVariable + `.`,
@@ -79,11 +76,9 @@ token is read from $` + checkTokenVariable + `.`,
 }
 
 func (f *checkFlags) run(cmd *cobra.Command, location string) error {
-	write, ok := map[string]func(checkReport, io.Writer) error{
-		"table": checkReport.writeTable, "json": checkReport.writeJSON, "junit": checkReport.writeJUnit,
-	}[f.format]
-	if !ok {
-		return fmt.Errorf("--format is table, json or junit, not %q", f.format)
+	write, err := reportWriter(f.format)
+	if err != nil {
+		return err
 	}
 	if err := errors.Join(f.readCredentials(), f.readOptions()); err != nil {
 		return err
@@ -93,22 +88,11 @@ func (f *checkFlags) run(cmd *cobra.Command, location string) error {
 		return err
 	}
 	defer conn.Close()
+	f.config.Warnings = true
 	results, err := integration.Check(cmd.Context(), conn, f.config)
-	if err != nil {
-		return err
-	}
-	count := map[integration.Status]int{}
-	for _, r := range results {
-		count[r.Status]++
-	}
-	report := checkReport{location, count[integration.Pass], count[integration.Fail], count[integration.Skip], results}
-	if err := write(report, cmd.OutOrStdout()); err != nil {
-		return err
-	}
-	if report.Failed > 0 {
-		return fmt.Errorf("%d of %d checks failed", report.Failed, len(results))
-	}
-	return nil
+	report := newReport(results, err)
+	report.URL = location
+	return errors.Join(write(report, cmd.OutOrStdout()), report.verdict())
 }
 
 func (f *checkFlags) readCredentials() error {
@@ -210,72 +194,4 @@ func (f checkTLSFlags) config() (*tls.Config, error) {
 		config.Certificates = []tls.Certificate{cert}
 	}
 	return config, nil
-}
-
-type checkReport struct {
-	URL     string               `json:"url"`
-	Passed  int                  `json:"passed"`
-	Failed  int                  `json:"failed"`
-	Skipped int                  `json:"skipped"`
-	Results []integration.Result `json:"results"`
-}
-
-func (report checkReport) writeTable(w io.Writer) error {
-	const row = "%-6s  %-22s  %-9s  %s\n"
-	var b strings.Builder
-	fmt.Fprintf(&b, row, "RESULT", "CHECK", "NEEDED BY", "WHO BREAKS WITHOUT IT")
-	for _, r := range report.Results {
-		fmt.Fprintf(&b, row, r.Status, r.Name, r.NeededBy, r.Breaks)
-		switch r.Status {
-		case integration.Fail:
-			fmt.Fprintf(&b, "          expected: %s\n          but: %s\n", r.Expects, r.Detail)
-		case integration.Skip:
-			fmt.Fprintf(&b, "          %s\n", r.Detail)
-		}
-	}
-	fmt.Fprintf(&b, "\n%d passed, %d failed, %d skipped\n", report.Passed, report.Failed, report.Skipped)
-	_, err := io.WriteString(w, b.String())
-	return err
-}
-
-func (report checkReport) writeJSON(w io.Writer) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(report)
-}
-
-func (report checkReport) writeJUnit(w io.Writer) error {
-	type note struct {
-		Message string `xml:"message,attr"`
-	}
-	type testCase struct {
-		Name    string `xml:"name,attr"`
-		Class   string `xml:"classname,attr"`
-		Failure *note  `xml:"failure"`
-		Skipped *note  `xml:"skipped"`
-		Output  string `xml:"system-out"`
-	}
-	suite := struct {
-		XMLName  xml.Name   `xml:"testsuite"`
-		Name     string     `xml:"name,attr"`
-		Tests    int        `xml:"tests,attr"`
-		Failures int        `xml:"failures,attr"`
-		Skipped  int        `xml:"skipped,attr"`
-		Cases    []testCase `xml:"testcase"`
-	}{Name: "flightsession check " + report.URL, Tests: len(report.Results), Failures: report.Failed, Skipped: report.Skipped}
-	for _, r := range report.Results {
-		c := testCase{Name: r.Name, Class: "flightsession." + r.NeededBy, Output: r.Expects + ". Who breaks without it: " + r.Breaks + "."}
-		switch r.Status {
-		case integration.Fail:
-			c.Failure = &note{r.Detail}
-		case integration.Skip:
-			c.Skipped = &note{r.Detail}
-		}
-		suite.Cases = append(suite.Cases, c)
-	}
-	text, err := xml.MarshalIndent(suite, "", "  ")
-	if err == nil {
-		_, err = fmt.Fprintf(w, "%s%s\n", xml.Header, text)
-	}
-	return err
 }

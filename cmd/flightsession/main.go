@@ -30,7 +30,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(newDemoCommand(), newServeCommand(), newCheckCommand(), newKeygenCommand(), newSessionsCommand())
+	root.AddCommand(newDemoCommand(), newServeCommand(), newCheckCommand(), newCheckClientCommand(), newKeygenCommand(), newSessionsCommand())
 	return root
 }
 
