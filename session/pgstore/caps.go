@@ -63,15 +63,12 @@ func (s *Store) SaveWithin(ctx context.Context, key string, r session.Record, pr
 	}
 	var refusal string
 	var written bool
-	err := s.transact(ctx, func(b *pgx.Batch) {
-		if total > 0 {
-			b.Queue(s.sql.lockAll)
-		} else {
-			b.Queue(s.sql.lockOwner, r.Owner)
-		}
-		args := append(writeArgs(key, r, prevRev), max(total, 0), max(perOwner, 0))
-		b.Queue(sql, args...).QueryRow(func(row pgx.Row) error { return row.Scan(&refusal, &written) })
-	})
+	lock := step{sql: s.sql.lockAll}
+	if total < 1 {
+		lock = step{sql: s.sql.lockOwner, args: []any{r.Owner}}
+	}
+	args := append(writeArgs(key, r, prevRev), max(total, 0), max(perOwner, 0))
+	err := s.transact(ctx, lock, step{sql, args, func(rows pgx.Rows) error { return scanOne(rows, &refusal, &written) }})
 	switch {
 	case err != nil:
 		return failure("save", err)
@@ -89,6 +86,6 @@ func (s *Store) SaveWithin(ctx context.Context, key string, r session.Record, pr
 // clean-up.
 func (s *Store) Count(ctx context.Context) (int, error) {
 	var n int
-	err := s.pool.QueryRow(ctx, s.sql.count).Scan(&n)
+	err := scanOne(s.query(ctx, s.sql.count), &n)
 	return n, failure("count", err)
 }

@@ -27,11 +27,7 @@ func (s *Store) List(ctx context.Context, owner, cursor string, limit int) (keys
 	if owner != "" {
 		sql, args = s.sql.listOwned, append(args, owner)
 	}
-	rows, err := s.pool.Query(ctx, sql, args...)
-	if err != nil {
-		return nil, "", failure("list", err)
-	}
-	if keys, err = pgx.CollectRows(rows, pgx.RowTo[string]); err != nil {
+	if keys, err = pgx.CollectRows(s.query(ctx, sql, args...), pgx.RowTo[string]); err != nil {
 		return nil, "", failure("list", err)
 	}
 	if len(keys) == limit {

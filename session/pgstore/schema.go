@@ -6,7 +6,7 @@ import (
 	"regexp"
 )
 
-// schemaSQL is format 1, which docs/deployment.md describes. Every later
+// schemaSQL is format 1, which docs/stores.md describes. Every later
 // release must read and write it.
 //
 //go:embed schema.sql
@@ -36,6 +36,6 @@ func (s *Store) setUp(ctx context.Context) error {
 	if _, err := s.exec(ctx, s.sql.setUp); err != nil {
 		return err
 	}
-	_, err := s.pool.Exec(ctx, s.sql.probe)
+	_, err := s.exec(ctx, s.sql.probe)
 	return err
 }

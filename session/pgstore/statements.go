@@ -4,12 +4,13 @@ import "strings"
 
 // statements holds the SQL of one store, with its table's name filled in.
 type statements struct {
-	setUp, probe                 string
-	load, create, update, delete string
-	listAll, listOwned           string
-	createWithin, updateWithin   string
-	lockAll, lockOwner           string
-	count, cleanUp               string
+	setUp, probe, check        string
+	load, loadBatch            string
+	create, update, delete     string
+	listAll, listOwned         string
+	createWithin, updateWithin string
+	lockAll, lockOwner         string
+	count, cleanUp             string
 }
 
 func newStatements(table string) statements {
@@ -18,7 +19,9 @@ func newStatements(table string) statements {
 	return statements{
 		setUp:        fill(strings.Replace(setUpSQL, "{schema}", schemaSQL, 1)),
 		probe:        fill(probeSQL),
-		load:         fill(loadSQL),
+		check:        fill(checkSQL),
+		load:         fill(loadSQL("key = $1")),
+		loadBatch:    fill(loadSQL("key = ANY ($1::text[])")),
 		create:       fill(createSQL("true")),
 		update:       fill(updateSQL("true")),
 		delete:       fill(deleteSQL),

@@ -1,7 +1,7 @@
 // Package pgstore keeps sessions in PostgreSQL.
 //
 // The server's clock decides when a record expires. A write is as durable as a
-// commit on that server; see docs/deployment.md, which also describes the
+// commit on that server; see docs/stores.md, which also describes the
 // tables.
 package pgstore
 
@@ -11,11 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/flightsession/flightsession/internal/storeargs"
@@ -36,11 +34,13 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// A Store is a [session.Store], a [session.Lister] and a [session.Capper]. It
-// is safe for concurrent use.
+// A Store is a [session.Store], a [session.Lister], a [session.Capper] and a
+// [session.BatchLoader]. It is safe for concurrent use.
 type Store struct {
 	pool        *pgxpool.Pool
 	sql         statements
+	unprepared  bool         // Statements are sent whole, for the sake of a pooler.
+	reconnected atomic.Int64 // in Unix seconds
 	stopCleanup func()
 }
 
@@ -48,10 +48,12 @@ var _ interface {
 	session.Store
 	session.Lister
 	session.Capper
+	session.BatchLoader
 } = (*Store)(nil)
 
-// New returns a store that uses pool, which must lead to the primary and stays
-// the caller's to close. It creates the tables if they are missing, which any
+// New returns a store that uses pool, which stays the caller's to close. The
+// pool must lead to the primary, directly or through a pooler such as PgBouncer;
+// a standby is refused. New creates the tables if they are missing, which any
 // number of replicas may do at once; ctx bounds only that. Call [Store.Close]
 // when done.
 func New(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
@@ -64,6 +66,9 @@ func New(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
 	}
 	table := prefix + "_v1"
 	s := &Store{pool: pool, sql: newStatements(table), stopCleanup: func() {}}
+	if err := s.inspectServer(ctx); err != nil {
+		return nil, failure("connect", err)
+	}
 	if err := s.setUp(ctx); err != nil {
 		return nil, failure("set up table "+table, err)
 	}
@@ -77,26 +82,6 @@ func New(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
 // more than once, and the other methods work for as long as the pool does.
 func (s *Store) Close() { s.stopCleanup() }
 
-const loadSQL = `SELECT rev, expires, owner, data FROM {records} WHERE key = $1 AND expires > {now}`
-
-// Load implements [session.Store] with one query.
-func (s *Store) Load(ctx context.Context, key string) (session.Record, error) {
-	if err := storeargs.Key(key); err != nil {
-		return session.Record{}, failure("load", err)
-	}
-	var r session.Record
-	var expires pgtype.Timestamptz // Its Time is zero for infinity.
-	err := s.pool.QueryRow(ctx, s.sql.load, key).Scan(&r.Rev, &expires, &r.Owner, &r.Data)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return session.Record{}, session.ErrNoRecord
-	}
-	if err != nil {
-		return session.Record{}, failure("load", err)
-	}
-	r.Expires = expires.Time
-	return r, nil
-}
-
 const deleteSQL = `DELETE FROM {records} WHERE key = $1`
 
 // Delete implements [session.Store].
@@ -106,29 +91,6 @@ func (s *Store) Delete(ctx context.Context, key string) error {
 	}
 	_, err := s.exec(ctx, s.sql.delete, key)
 	return failure("delete", err)
-}
-
-// transact commits the statements that fill queues, in one round trip: so no
-// lock waits on a slow replica. It sets the isolation level because the
-// statements rely on seeing what was committed while they waited for a lock,
-// whatever the database's default. pgx never resends a statement.
-func (s *Store) transact(ctx context.Context, fill func(*pgx.Batch)) error {
-	var b pgx.Batch
-	b.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-	fill(&b)
-	b.Queue("COMMIT")
-	return s.pool.SendBatch(ctx, &b).Close()
-}
-
-// exec commits one statement, and returns the number of rows that it changed.
-func (s *Store) exec(ctx context.Context, sql string, args ...any) (rows int64, err error) {
-	err = s.transact(ctx, func(b *pgx.Batch) {
-		b.Queue(sql, args...).Exec(func(tag pgconn.CommandTag) error {
-			rows = tag.RowsAffected()
-			return nil
-		})
-	})
-	return rows, err
 }
 
 func failure(op string, err error) error {

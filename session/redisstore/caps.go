@@ -2,8 +2,9 @@ package redisstore
 
 import (
 	"context"
-	"strconv"
 	"time"
+
+	"github.com/valkey-io/valkey-go"
 
 	"github.com/flightsession/flightsession/session"
 )
@@ -41,24 +42,15 @@ func (s *Store) awaitRoom(ctx context.Context, entry, owner string, total, perOw
 	if perOwner < 1 {
 		owner = ""
 	}
-	join := call{[]string{s.layout.queue}, []string{entry, strconv.FormatInt(queueLife.Milliseconds(), 10)}}
 	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
-		reply, err := s.run(ctx, queueScript, join)
-		if err != nil {
-			return err
-		}
-		var ahead tally
-		if err := scanInts(reply, &ahead.all, &ahead.owned); err != nil {
-			return err
-		}
-		stored, unpruned, err := s.count(ctx, owner)
-		switch {
+		standing, err := s.awaitSurvey(ctx, entry, owner)
+		switch stored, ahead := standing.stored, standing.ahead; {
 		case err != nil:
 			return err
 		case reaches(stored.all, total):
 			return session.ErrTotalCap
 		case reaches(stored.owned, perOwner):
-			if !unpruned {
+			if !standing.unpruned {
 				return session.ErrOwnerCap
 			}
 		case reaches(stored.all+ahead.all, total), reaches(stored.owned+ahead.owned, perOwner):
@@ -74,16 +66,14 @@ func (s *Store) awaitRoom(ctx context.Context, entry, owner string, total, perOw
 func reaches(n, limit int) bool { return limit > 0 && n >= limit }
 
 // leaveQueue carries on briefly after ctx ends, so that a cancelled call does
-// not hold a place. If it fails, the entry is dropped in time.
-func (s *Store) leaveQueue(ctx context.Context, entry string) {
+// not hold a place. If it fails, the entries are dropped in time.
+func (s *Store) leaveQueue(ctx context.Context, entries ...string) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		_, _ = detach(ctx, func(ctx context.Context) (int64, error) {
-			return s.client.Do(ctx, s.client.B().Zrem().Key(s.layout.queue).Member(entry).Build()).AsInt64()
-		})
+		s.sendOne(ctx, func() valkey.Completed { return s.client.B().Zrem().Key(s.layout.queue).Member(entries...).Build() })
 	}()
 	select {
 	case <-done:
@@ -93,30 +83,6 @@ func (s *Store) leaveQueue(ctx context.Context, entry string) {
 
 // Count implements [session.Capper]. Its cost does not grow with the result.
 func (s *Store) Count(ctx context.Context) (int, error) {
-	stored, _, err := s.count(ctx, "")
-	return stored.all, failure("count", err)
-}
-
-type tally struct{ all, owned int }
-
-// count adds up the shards. If unpruned is true, sum.owned may include expired
-// records, and the next count will include fewer.
-func (s *Store) count(ctx context.Context, owner string) (sum tally, unpruned bool, err error) {
-	calls := make([]call, len(s.layout.shards))
-	for i, sh := range s.layout.shards {
-		calls[i] = call{sh.indexesAnd(), []string{owner}}
-	}
-	replies, err := s.runAll(ctx, countScript, calls)
-	if err != nil {
-		return tally{}, false, err
-	}
-	for _, reply := range replies {
-		var all, owned, more int
-		if err := scanInts(reply, &all, &owned, &more); err != nil {
-			return tally{}, false, err
-		}
-		sum = tally{sum.all + all, sum.owned + owned}
-		unpruned = unpruned || more != 0
-	}
-	return sum, unpruned, nil
+	c, err := s.count(ctx, nil)
+	return c.all, failure("count", err)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/flightsession/flightsession/session"
 )
 
-// This file and the scripts define format 1, which docs/deployment.md
+// This file and the scripts define format 1, which docs/stores.md
 // describes. Every later release must read and write it.
 
 // tags are the shards' hash tags. A script reaches one slot only, so a record

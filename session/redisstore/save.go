@@ -40,7 +40,8 @@ type write struct {
 
 // SaveWithin implements [session.Capper]. Caps are exact among calls to
 // SaveWithin, in a cluster too. A write that adds a record under a cap takes
-// five round trips and needs every primary.
+// five round trips and needs every primary. Concurrent writes share the two
+// that count.
 func (s *Store) SaveWithin(ctx context.Context, key string, r session.Record, prevRev uint64, total, perOwner int) error {
 	if err := storeargs.Save(key, r, prevRev); err != nil {
 		return failure("save", err)

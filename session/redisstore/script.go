@@ -26,12 +26,15 @@ var (
 	countLua string
 	//go:embed lua/queue.lua
 	queueLua string
+	//go:embed lua/check.lua
+	checkLua string
 
 	saveScript   = newScript(indexLua + saveLua)
 	deleteScript = newScript(indexLua + deleteLua)
 	listScript   = newScript(indexLua + listLua)
 	countScript  = newScript(indexLua + countLua)
 	queueScript  = newScript(queueLua)
+	checkScript  = newScript(checkLua)
 )
 
 // A script answers with an array of strings. It is not a valkey.Lua, whose
@@ -62,22 +65,32 @@ func (s *Store) run(ctx context.Context, sc script, c call) ([]string, error) {
 
 // runAll runs the script once for each call, in one round trip to each node.
 func (s *Store) runAll(ctx context.Context, sc script, calls []call) ([][]string, error) {
-	return detach(ctx, func(ctx context.Context) ([][]string, error) {
+	results, err := s.send(ctx, func() valkey.Commands {
 		commands := make(valkey.Commands, len(calls))
 		for i, c := range calls {
 			commands[i] = s.client.B().Evalsha().Sha1(sc.sha()).Numkeys(int64(len(c.keys))).Key(c.keys...).Arg(c.args...).Build()
 		}
-		replies := make([][]string, len(calls))
-		for i, result := range s.client.DoMulti(ctx, commands...) {
-			for c := calls[i]; didNotRun(ctx, result); {
-				result = s.client.Do(ctx, s.client.B().Eval().Script(sc.source).Numkeys(int64(len(c.keys))).Key(c.keys...).Arg(c.args...).Build())
-			}
-			var err error
-			if replies[i], err = result.AsStrSlice(); err != nil {
-				return nil, err
-			}
+		return commands
+	})
+	if err != nil {
+		return nil, err
+	}
+	replies := make([][]string, len(calls))
+	for i, result := range results {
+		for didNotRun(ctx, result) {
+			result = s.eval(ctx, sc, calls[i])
 		}
-		return replies, nil
+		if replies[i], err = result.AsStrSlice(); err != nil {
+			return nil, err
+		}
+	}
+	return replies, nil
+}
+
+// eval runs the script from its source, which the server then keeps.
+func (s *Store) eval(ctx context.Context, sc script, c call) valkey.ValkeyResult {
+	return s.sendOne(ctx, func() valkey.Completed {
+		return s.client.B().Eval().Script(sc.source).Numkeys(int64(len(c.keys))).Key(c.keys...).Arg(c.args...).Build()
 	})
 }
 
@@ -89,54 +102,19 @@ func didNotRun(ctx context.Context, result valkey.ValkeyResult) bool {
 	return ok && (refusal.IsNoScript() || refusal.IsTryAgain() && sleep(ctx, 20*time.Millisecond) == nil)
 }
 
-// detach runs f, and returns as soon as ctx ends even if f has not. The client
-// ignores a context while its queue is full and while another call dials.
-//
-// The context of f ends with ctx but has no deadline. The client would put a
-// deadline on the connection that all calls share, so that one impatient call
-// would fail the others.
-func detach[T any](ctx context.Context, f func(context.Context) (T, error)) (T, error) {
-	var zero, value T
-	if err := ctx.Err(); err != nil {
-		return zero, err
-	}
-	inner, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = f(inner)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		return zero, ctx.Err()
-	}
-}
+var errBadReply = errors.New("the server's reply does not have the expected form")
 
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+// parseInts parses a reply of exactly n integers.
+func parseInts(reply []string, n int) ([]int, error) {
+	if len(reply) != n {
+		return nil, errBadReply
 	}
-}
-
-var errBadReply = errors.New("the server's reply is not one that the script gives")
-
-// scanInts parses a reply of exactly len(dst) integers.
-func scanInts(reply []string, dst ...*int) error {
-	if len(reply) != len(dst) {
-		return errBadReply
-	}
+	numbers := make([]int, n)
 	for i, field := range reply {
 		var err error
-		if *dst[i], err = strconv.Atoi(field); err != nil {
-			return errBadReply
+		if numbers[i], err = strconv.Atoi(field); err != nil {
+			return nil, errBadReply
 		}
 	}
-	return nil
+	return numbers, nil
 }

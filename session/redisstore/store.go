@@ -1,9 +1,9 @@
 // Package redisstore keeps sessions in Redis 6.2 or later, or in Valkey, on one
-// node or in a cluster.
+// node, with Sentinel or in a cluster.
 //
 // The server's clock decides when a record expires. What survives a restart, a
 // failover or a shortage of memory depends on the server's settings; see
-// docs/deployment.md, which also describes the keys.
+// docs/stores.md, which also describes the keys.
 package redisstore
 
 import (
@@ -12,6 +12,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/valkey-io/valkey-go"
 
@@ -26,22 +28,32 @@ type Config struct {
 	Prefix string
 }
 
-// A Store is a [session.Store], a [session.Lister] and a [session.Capper]. It
-// is safe for concurrent use, and does no work between calls.
+// A Store is a [session.Store], a [session.Lister], a [session.Capper] and a
+// [session.BatchLoader]. It is safe for concurrent use, and does no work
+// between calls.
 type Store struct {
-	client valkey.Client
-	layout layout
+	client  valkey.Client
+	layout  layout
+	waiting waitingRoom
+
+	reconnecting sync.Mutex
+	reconnected  time.Time // guarded by reconnecting
 }
 
 var _ interface {
 	session.Store
 	session.Lister
 	session.Capper
+	session.BatchLoader
 } = (*Store)(nil)
 
 // New returns a store that uses client, which stays the caller's to close. It
-// sends nothing. The store marks no command as read-only, and the client must
-// send such commands to primaries: a replica's answer may be stale.
+// sends nothing; [Store.Check] finds out whether the server will do.
+//
+// The client must send the store's commands, none of which is marked read-only,
+// to primaries. If a failover leaves it connected to a replica, the store uses
+// no answer from there and makes the client reconnect, which also fails any
+// other command that the client has under way.
 func New(client valkey.Client, cfg Config) (*Store, error) {
 	if client == nil {
 		return nil, errors.New("redisstore: the client is nil")
@@ -50,25 +62,6 @@ func New(client valkey.Client, cfg Config) (*Store, error) {
 		return nil, fmt.Errorf("redisstore: the prefix %q has a brace, which would change the keys' cluster slots", cfg.Prefix)
 	}
 	return &Store{client: client, layout: newLayout(cmp.Or(cfg.Prefix, "flightsession"))}, nil
-}
-
-// Load implements [session.Store] with one GET.
-func (s *Store) Load(ctx context.Context, key string) (session.Record, error) {
-	if err := storeargs.Key(key); err != nil {
-		return session.Record{}, failure("load", err)
-	}
-	name := s.layout.shardOf(key).record(key)
-	value, err := detach(ctx, func(ctx context.Context) ([]byte, error) {
-		return s.client.Do(ctx, s.client.B().Arbitrary("GET").Keys(name).Build()).AsBytes()
-	})
-	if valkey.IsValkeyNil(err) {
-		return session.Record{}, session.ErrNoRecord
-	}
-	if err != nil {
-		return session.Record{}, failure("load", err)
-	}
-	r, err := decodeRecord(value)
-	return r, failure("load", err)
 }
 
 // Save implements [session.Store] with one script.

@@ -170,7 +170,7 @@ type slowClient struct {
 }
 
 func (c *slowClient) DoMulti(ctx context.Context, commands ...valkey.Completed) []valkey.ValkeyResult {
-	if strings.Contains(strings.Join(commands[0].Commands(), " "), ":r:slow") {
+	if words := commands[0].Commands(); words[0] == "EVALSHA" && strings.Contains(strings.Join(words, " "), ":r:slow") {
 		if c.saves++; c.saves == 2 {
 			c.instead()
 		}

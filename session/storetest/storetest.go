@@ -14,8 +14,9 @@ import (
 	"github.com/flightsession/flightsession/session"
 )
 
-// TestStore checks store, also as a [session.Lister] and a [session.Capper] if
-// it is one. It returns nil, or an error with a line for each broken rule.
+// TestStore checks store, also as a [session.Lister], a [session.Capper] and a
+// [session.BatchLoader] if it is one. It returns nil, or an error with a line
+// for each broken rule.
 //
 // The store may already hold records, provided that none is written or expires
 // meanwhile. TestStore leaves those alone and deletes its own. It takes a few
@@ -37,12 +38,16 @@ func TestStore(ctx context.Context, store session.Store) error {
 	if capper != nil {
 		checks = slices.Concat(checks, capperChecks)
 	}
+	batchLoader, _ := store.(session.BatchLoader)
+	if batchLoader != nil {
+		checks = slices.Concat(checks, batchLoaderChecks)
+	}
 	var failures []error
 	for _, c := range checks {
 		if err := ctx.Err(); err != nil {
 			return errors.Join(append(failures, err)...)
 		}
-		t := &trial{store: store, lister: lister, capper: capper, prefix: strings.ToLower(rand.Text()[:12]) + "."}
+		t := &trial{store: store, lister: lister, capper: capper, batchLoader: batchLoader, prefix: strings.ToLower(rand.Text()[:12]) + "."}
 		if err := t.run(ctx, c.run); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", c.rule, err))
 		}
@@ -64,11 +69,12 @@ const (
 // A trial is one run of one check. Its keys and owners start with its prefix,
 // which its methods add to the names that they are given.
 type trial struct {
-	ctx    context.Context
-	store  session.Store
-	lister session.Lister
-	capper session.Capper
-	prefix string
+	ctx         context.Context
+	store       session.Store
+	lister      session.Lister
+	capper      session.Capper
+	batchLoader session.BatchLoader
+	prefix      string
 
 	keys    sync.Map // of every key used
 	failure error

@@ -53,6 +53,12 @@ var flaws = map[string][2]string{
 	"caps only new keys":          {"SaveWithin keeps the owner's cap", "a move to a full owner"},
 	"counts, then swaps":          {"caps hold for concurrent writes", "admitted 16"},
 	"counts expired records":      {"expired records take no room", "a record after others expired"},
+	"skips absent keys":           {"LoadBatch answers each key as Load does", `0 answers for "expired"`},
+	"answers twice":               {"LoadBatch answers each key as Load does", "2 answers"},
+	"answers after it returns":    {"LoadBatch answers each key as Load does", "0 answers"},
+	"answers for the next key":    {"LoadBatch answers each key as Load does", `LoadBatch of "expired" returned <nil>`},
+	"batches lose the owner":      {"LoadBatch answers each key as Load does", "has Owner"},
+	"a failed batch is absent":    {"LoadBatch gives no false answer when its context has ended", "a stored record"},
 }
 
 func TestBrokenStoresFail(t *testing.T) {
@@ -165,6 +171,28 @@ func (s *flawedStore) Load(ctx context.Context, key string) (session.Record, err
 		e.Data = bytes.Clone(e.Data)
 	}
 	return e.Record, nil
+}
+
+func (s *flawedStore) LoadBatch(ctx context.Context, keys []string, answer func(string, session.Record, error)) {
+	for i, key := range keys {
+		r, err := s.Load(ctx, key)
+		switch {
+		case s.flaw == "skips absent keys" && err != nil:
+			continue
+		case s.flaw == "answers after it returns":
+			time.AfterFunc(time.Millisecond, func() { answer(key, r, err) })
+			continue
+		case s.flaw == "answers twice":
+			answer(key, r, err)
+		case s.flaw == "answers for the next key":
+			r, err = s.Load(ctx, keys[(i+1)%len(keys)])
+		case s.flaw == "batches lose the owner":
+			r.Owner = ""
+		case s.flaw == "a failed batch is absent" && ctx.Err() != nil:
+			r, err = session.Record{}, session.ErrNoRecord
+		}
+		answer(key, r, err)
+	}
 }
 
 func (s *flawedStore) Save(ctx context.Context, key string, r session.Record, prevRev uint64) error {

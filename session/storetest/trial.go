@@ -67,6 +67,11 @@ func (t *trial) expectAbsent(name string) {
 func (t *trial) expectRecord(name string, want session.Record) session.Record {
 	got, err := t.store.Load(t.ctx, t.key(name))
 	t.expect(fmt.Sprintf("Load of %q", name), err, nil)
+	t.expectSame(name, got, want)
+	return got
+}
+
+func (t *trial) expectSame(name string, got, want session.Record) {
 	switch {
 	case got.Rev != want.Rev:
 		t.failf("%q has Rev %d, want %d", name, got.Rev, want.Rev)
@@ -77,7 +82,6 @@ func (t *trial) expectRecord(name string, want session.Record) session.Record {
 	case got.Expires.IsZero() != want.Expires.IsZero() || got.Expires.Sub(want.Expires).Abs() >= time.Millisecond:
 		t.failf("%q has Expires %v, want %v", name, got.Expires, want.Expires.Round(0))
 	}
-	return got
 }
 
 const clockSlack = 200 * time.Millisecond

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -18,6 +19,7 @@ type Store interface {
 	session.Store
 	session.Lister
 	session.Capper
+	session.BatchLoader
 }
 
 // Open returns a store with connections of its own, closed when t ends.
@@ -60,10 +62,8 @@ func Wire(t *testing.T, server *testserver.Store, open Open) {
 		t.Run(fmt.Sprint("a lost reply is a failure, with a cap of ", total), func(t *testing.T) {
 			key := fmt.Sprint("lost", total)
 			testserver.Must(t, store.SaveWithin(t.Context(), key, record(1), 0, total, 0))
-			r := record(2)
-			r.Data = []byte("the reply to this is lost")
-			relay.CutAfter(string(r.Data))
-			if err := store.SaveWithin(t.Context(), key, r, 1, total, 0); !isFailure(err) {
+			relay.CutAfter(key)
+			if err := store.SaveWithin(t.Context(), key, record(2), 1, total, 0); !isFailure(err) {
 				t.Errorf("got %v, want a failure", err)
 			}
 			awaitRev(t, store, key, 2)
@@ -125,12 +125,23 @@ func expectFailures(t *testing.T, calls map[string]method, timeout time.Duration
 func methods(store Store, key string) map[string]method {
 	return map[string]method{
 		"Load":       func(ctx context.Context) error { _, err := store.Load(ctx, key); return err },
+		"LoadBatch":  func(ctx context.Context) error { return loadInBatch(ctx, store, key) },
 		"Save":       func(ctx context.Context) error { return store.Save(ctx, key, record(2), 1) },
 		"SaveWithin": func(ctx context.Context) error { return store.SaveWithin(ctx, key, record(1), 0, 1, 1) },
 		"Delete":     func(ctx context.Context) error { return store.Delete(ctx, key) },
 		"List":       func(ctx context.Context) error { _, _, err := store.List(ctx, "", "", 10); return err },
 		"Count":      func(ctx context.Context) error { _, err := store.Count(ctx); return err },
 	}
+}
+
+// loadInBatch returns the error that LoadBatch gives for key.
+func loadInBatch(ctx context.Context, store Store, key string) (keyErr error) {
+	store.LoadBatch(ctx, []string{"first", key}, func(answered string, _ session.Record, err error) {
+		if answered == key {
+			keyErr = err
+		}
+	})
+	return keyErr
 }
 
 func badArguments(t *testing.T, store Store) {
@@ -141,18 +152,32 @@ func badArguments(t *testing.T, store Store) {
 	}
 	_, loadErr := store.Load(ctx, "")
 	for name, err := range map[string]error{
-		"empty key":      loadErr,
-		"long key":       store.Delete(ctx, fmt.Sprintf("%065d", 0)),
-		"brace in key":   store.Save(ctx, "{k}", record(1), 0),
-		"colon in owner": store.SaveWithin(ctx, "k", session.Record{Rev: 1, Owner: "a:b"}, 0, 5000, 0),
-		"revision 0":     store.Save(ctx, "k", record(0), 0),
-		"huge revision":  store.Save(ctx, "k", record(1<<53), 0),
-		"limit 0":        list("", "", 0),
-		"odd owner":      list("A", "", 1),
-		"odd cursor":     list("", "99:\x00", 1),
+		"empty key":          loadErr,
+		"odd key in a batch": loadInBatch(ctx, store, "{k}"),
+		"long key":           store.Delete(ctx, fmt.Sprintf("%065d", 0)),
+		"brace in key":       store.Save(ctx, "{k}", record(1), 0),
+		"colon in owner":     store.SaveWithin(ctx, "k", session.Record{Rev: 1, Owner: "a:b"}, 0, 5000, 0),
+		"revision 0":         store.Save(ctx, "k", record(0), 0),
+		"huge revision":      store.Save(ctx, "k", record(1<<53), 0),
+		"limit 0":            list("", "", 0),
+		"odd owner":          list("A", "", 1),
+		"odd cursor":         list("", "99:\x00", 1),
 	} {
 		if !isFailure(err) {
 			t.Errorf("%s: got %v, want a failure", name, err)
+		}
+	}
+}
+
+// RefusesReplica tests a store whose address leads to a copy of its server, which
+// holds key. Reads must fail with the cause, and so must writes.
+func RefusesReplica(t *testing.T, store Store, key, cause string) {
+	t.Helper()
+	calls := methods(store, key)
+	for _, name := range []string{"Load", "LoadBatch", "Save", "SaveWithin", "Delete"} {
+		err := calls[name](t.Context())
+		if !isFailure(err) || name == "Load" && !strings.Contains(err.Error(), cause) {
+			t.Errorf("%s on a replica returned %v", name, err)
 		}
 	}
 }

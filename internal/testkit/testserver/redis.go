@@ -28,14 +28,10 @@ func RedisCluster(t TB) *Store {
 	for i := range nodes {
 		bus := portOf(FreeAddr(t))
 		node := s.addRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus)
-		do := func(node *Process, command ...string) {
-			_, err := s.Command(node.Addr, command...)
-			Must(t, err)
-		}
-		do(node, "CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
-		do(node, "CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slots/nodes), strconv.Itoa((i+1)*slots/nodes-1))
+		s.Do(node, "CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
+		s.Do(node, "CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slots/nodes), strconv.Itoa((i+1)*slots/nodes-1))
 		for _, earlier := range s.Nodes[:i] {
-			do(earlier, "CLUSTER", "MEET", "127.0.0.1", portOf(node.Addr), bus)
+			s.Do(earlier, "CLUSTER", "MEET", "127.0.0.1", portOf(node.Addr), bus)
 		}
 	}
 	s.awaitCluster()
@@ -44,31 +40,48 @@ func RedisCluster(t TB) *Store {
 
 func (s *Store) addRedis(t TB, options ...string) *Process {
 	t.Helper()
-	program := find(t, "redis-server", "redis-server", "valkey-server")
-	addr := FreeAddr(t)
-	args := append([]string{
-		"--bind", "127.0.0.1", "--port", portOf(addr), "--requirepass", s.Password,
-		"--dir", tempDir(t, ""), "--save", "", "--appendonly", "yes", "--appendfsync", "no",
-	}, options...)
-	node := run(t, addr, func() *exec.Cmd { return exec.Command(program, args...) }, syscall.SIGKILL, func() error {
-		_, err := s.Command(addr, "DBSIZE") // It is refused until the data is loaded.
-		return err
-	})
+	node := s.startRedis(t, options...)
 	s.Nodes = append(s.Nodes, node)
 	s.URL = "redis://:" + s.Password + "@" + s.Nodes[0].Addr
 	return node
 }
 
-func (s *Store) awaitCluster() {
-	s.each(func(node *Process) {
-		node.await(func() error {
-			info, err := s.Command(node.Addr, "CLUSTER", "INFO")
-			if err == nil && !strings.Contains(fmt.Sprint(info), "cluster_state:ok") {
-				err = fmt.Errorf("the cluster is not up:\n%s", info)
-			}
-			return err
-		})
+func (s *Store) startRedis(t TB, options ...string) *Process {
+	t.Helper()
+	program := find(t, "redis-server", "redis-server", "valkey-server")
+	addr := FreeAddr(t)
+	args := append([]string{
+		"--bind", "127.0.0.1", "--port", portOf(addr), "--requirepass", s.Password, "--masterauth", s.Password,
+		"--dir", tempDir(t, ""), "--save", "", "--appendonly", "yes", "--appendfsync", "no", "--repl-diskless-sync-delay", "0",
+	}, options...)
+	return run(t, addr, func() *exec.Cmd { return exec.Command(program, args...) }, syscall.SIGKILL, func() error {
+		_, err := s.Command(addr, "DBSIZE") // It is refused until the data is loaded.
+		return err
 	})
+}
+
+// AwaitReply runs a command on a Redis node until its reply contains want.
+func (s *Store) AwaitReply(node *Process, want string, command ...string) {
+	node.t.Helper()
+	node.await(func() error {
+		reply, err := s.Command(node.Addr, command...)
+		if err == nil && !strings.Contains(fmt.Sprint(reply), want) {
+			err = fmt.Errorf("%q is missing from:\n%v", want, reply)
+		}
+		return err
+	})
+}
+
+func (s *Store) awaitCluster() {
+	s.each(func(node *Process) { s.AwaitReply(node, "cluster_state:ok", "CLUSTER", "INFO") })
+}
+
+// Do is Command for a command that must succeed.
+func (s *Store) Do(node *Process, command ...string) any {
+	node.t.Helper()
+	reply, err := s.Command(node.Addr, command...)
+	Must(node.t, err)
+	return reply
 }
 
 // Command runs one command on the Redis node at addr, on a new connection.

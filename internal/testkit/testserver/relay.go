@@ -14,8 +14,9 @@ type Relay struct {
 	// Addr is the HOST:PORT that it listens on.
 	Addr string
 
-	trap  atomic.Pointer[trap]
-	trips atomic.Int64
+	target atomic.Value // a string
+	trap   atomic.Pointer[trap]
+	trips  atomic.Int64
 }
 
 // A trap springs on the first request that contains marker.
@@ -32,6 +33,7 @@ func NewRelay(t TB, target string) *Relay {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	Must(t, err)
 	r := &Relay{Addr: listener.Addr().String()}
+	r.Retarget(target)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -40,7 +42,7 @@ func NewRelay(t TB, target string) *Relay {
 			if err != nil {
 				return
 			}
-			running.Go(func() { r.serve(ctx, client, target) })
+			running.Go(func() { r.serve(ctx, client, r.target.Load().(string)) })
 		}
 	})
 	t.Cleanup(func() {
@@ -50,6 +52,10 @@ func NewRelay(t TB, target string) *Relay {
 	})
 	return r
 }
+
+// Retarget sends new connections to another server, and leaves the open ones
+// where they are, as a change of a DNS name does.
+func (r *Relay) Retarget(target string) { r.target.Store(target) }
 
 // CutAfter delivers the next request that contains marker, and closes its
 // connection when the server starts to reply. The channel is closed then.

@@ -9,6 +9,8 @@ type Store struct {
 	URL      string
 	Password string
 	Nodes    []*Process
+	// Replicas follow the nodes. The methods that act on every node leave them alone.
+	Replicas []*Process
 }
 
 // Via returns URL with addr, a proxy's, in place of the first node's address.

@@ -1,5 +1,5 @@
-// Package testserver starts real Redis, PostgreSQL and HAProxy servers on free
-// loopback ports, and makes them fail. Each ends with the test that started it.
+// Package testserver starts real Redis, PostgreSQL, PgBouncer and HAProxy servers
+// on free loopback ports, and makes them fail. Each ends with the test that started it.
 //
 // If a program is missing the test is skipped, or fails if CI=true.
 package testserver

@@ -1,13 +1,18 @@
--- Answers with the number of owned records, the number that ARGV[1] owns, and
--- 1 if the second may still include expired records.
-local owner = ARGV[1]
+-- Answers with the number of owned records, then 1 if the numbers that follow
+-- may still include expired records, and then the number that each of ARGV owns.
+local function ownedBy(owner)
+  return redis.call('ZLEXCOUNT', owners, '(' .. owner .. ':', '(' .. owner .. ';')
+end
 
-local owned, unpruned = 0, false
-if owner ~= '' then
-  owned = redis.call('ZLEXCOUNT', owners, '(' .. owner .. ':', '(' .. owner .. ';')
+local reply = { int(redis.call('ZCOUNT', expiry, int(now), '+inf')), '0' }
+local pruned = false
+for i, owner in ipairs(ARGV) do
+  local owned = ownedBy(owner)
+  if owned > 0 and not pruned then
+    pruned = true
+    reply[2] = prune(128) and '1' or '0'
+    owned = ownedBy(owner)
+  end
+  reply[2 + i] = tostring(owned)
 end
-if owned > 0 then
-  unpruned = prune(128)
-  owned = redis.call('ZLEXCOUNT', owners, '(' .. owner .. ':', '(' .. owner .. ';')
-end
-return { int(redis.call('ZCOUNT', expiry, int(now), '+inf')), int(owned), unpruned and '1' or '0' }
+return reply

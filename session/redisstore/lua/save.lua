@@ -30,7 +30,18 @@ if admission ~= 'any' and owner ~= oldOwner then
 end
 
 -- A server that is out of memory refuses only a script's first write, and only
--- one that takes memory. So this one comes first, and a refusal changes nothing.
+-- one that takes memory. A session in use must not expire for that reason, so a
+-- record that is replaced by one of about its size starts with a write that
+-- takes none. The slack is for numbers that gain digits.
+local slack = 16
+if oldRev ~= '0' and (owner == oldOwner or owner == '') then
+  local last = math.max(#value - slack - 1, 0)
+  if redis.call('GETRANGE', record, last, last) ~= '' then
+    redis.call('DEL', receipt)
+  end
+end
+
+-- Otherwise this is the first write, so a refusal changes nothing.
 redis.call('SET', receipt, '1', 'PX', receiptMillis)
 if expires == '0' then
   redis.call('SET', record, value)
