@@ -69,7 +69,7 @@ func (f *sessionsFlags) withManager(run func(context.Context, *session.Manager, 
 			return errors.New("--principal is empty")
 		}
 		ctx := cmd.Context()
-		store, closeStore, err := storeurl.Open(ctx, f.store)
+		store, closeStore, err := storeurl.OpenToRead(ctx, f.store)
 		if err != nil {
 			return err
 		}

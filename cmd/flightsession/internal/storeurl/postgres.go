@@ -12,7 +12,7 @@ import (
 	"github.com/flightsession/flightsession/session/pgstore"
 )
 
-func openPostgres(ctx context.Context, url string) (session.Store, func(), error) {
+func openPostgres(ctx context.Context, url string, toWrite bool) (session.Store, func(), error) {
 	config, err := pgxpool.ParseConfig(url)
 	if parseErr, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
 		parseErr.ConnString = ""
@@ -38,8 +38,15 @@ func openPostgres(ctx context.Context, url string) (session.Store, func(), error
 		go pool.Close()
 		return nil, nil, err
 	}
-	return store, func() {
+	release := func() {
 		store.Close()
 		pool.Close()
-	}, nil
+	}
+	if toWrite {
+		if err := store.Check(ctx); err != nil {
+			go release()
+			return nil, nil, err
+		}
+	}
+	return store, release, nil
 }

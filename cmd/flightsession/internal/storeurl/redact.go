@@ -79,7 +79,8 @@ func redact(message, rawURL string) string {
 	}
 	for _, secret := range secrets {
 		decoded, _ := url.PathUnescape(secret)
-		secrets = append(secrets, decoded)
+		spaced, _ := url.QueryUnescape(secret)
+		secrets = append(secrets, decoded, spaced)
 	}
 	// The longest goes first, in case it contains another.
 	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) })

@@ -17,10 +17,12 @@ const (
 )
 
 // Open connects to the store at url, and checks within five seconds that it
-// answers. ctx bounds only that. Call close when done with the store.
+// is a primary and allows all that a server needs. ctx bounds only that. Call
+// close when done with the store.
 //
 //	memory
 //	redis://[USER:PASSWORD@]HOST[:PORT][/DB][?addr=HOST:PORT]
+//	redis://[USER:PASSWORD@]SENTINEL:PORT[/DB]?master_set=NAME[&sentinel_password=PASSWORD]
 //	postgres://[USER:PASSWORD@]HOST[:PORT]/DATABASE[?sslmode=...]
 //
 // valkey:// is redis://, rediss:// and valkeys:// add TLS, and any node of a
@@ -29,6 +31,15 @@ const (
 //
 // An error never shows a password, even one that makes the URL malformed.
 func Open(ctx context.Context, url string) (store session.Store, close func(), err error) {
+	return connect(ctx, url, true)
+}
+
+// OpenToRead is [Open] for a user who may have no right to write.
+func OpenToRead(ctx context.Context, url string) (store session.Store, close func(), err error) {
+	return connect(ctx, url, false)
+}
+
+func connect(ctx context.Context, url string, toWrite bool) (store session.Store, close func(), err error) {
 	if url == "memory" {
 		return session.NewMemoryStore(), func() {}, nil
 	}
@@ -49,7 +60,7 @@ func Open(ctx context.Context, url string) (store session.Store, close func(), e
 
 	ctx, cancel := context.WithTimeoutCause(ctx, openTimeout, fmt.Errorf("no answer within %v", openTimeout))
 	defer cancel()
-	store, release, err := open(ctx, url)
+	store, release, err := open(ctx, url, toWrite)
 	if err != nil {
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
@@ -60,7 +71,7 @@ func Open(ctx context.Context, url string) (store session.Store, close func(), e
 	return store, func() { briefly(release) }, nil
 }
 
-type opener func(ctx context.Context, url string) (store session.Store, close func(), err error)
+type opener func(ctx context.Context, url string, toWrite bool) (store session.Store, close func(), err error)
 
 // briefly waits for f, but not for long: the drivers' Close methods wait for a
 // stalled server, which must not hold up the program's exit.
