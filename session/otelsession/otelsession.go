@@ -5,6 +5,9 @@ package otelsession
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net"
+	"strings"
 
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
@@ -106,9 +109,27 @@ func (in *instruments) record(ctx context.Context, e session.Event) {
 	case session.EventToken:
 		in.tokenSize.Record(ctx, int64(e.Size))
 	case session.EventStore:
-		in.storeDuration.Record(ctx, e.Duration.Seconds(),
-			metric.WithAttributes(attribute.String("operation", e.Op), attribute.Bool("failed", e.Err != nil)))
+		labels := []attribute.KeyValue{attribute.String("operation", e.Op), attribute.Bool("failed", e.Err != nil)}
+		if e.Err != nil {
+			labels = append(labels, attribute.String("error.type", errorType(e.Err)))
+		}
+		in.storeDuration.Record(ctx, e.Duration.Seconds(), metric.WithAttributes(labels...))
 	}
+}
+
+// errorType returns "timeout", or the name of the first type in err's chain that
+// is more than a message. It never uses an error's text, which could give a
+// metric any number of series.
+func errorType(err error) string {
+	if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() || errors.Is(err, context.DeadlineExceeded) {
+		return "timeout"
+	}
+	for ; err != nil; err = errors.Unwrap(err) {
+		if name := fmt.Sprintf("%T", err); !strings.HasPrefix(name, "*fmt.") && !strings.HasPrefix(name, "*errors.") {
+			return name
+		}
+	}
+	return "_OTHER"
 }
 
 func withReason(e session.Event) metric.AddOption {

@@ -3,7 +3,11 @@ package otelsession_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"log/slog"
+	"net"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -86,6 +90,37 @@ func TestMetrics(t *testing.T) {
 		ft.OK(t, stop())
 		_, has := collect(t, reader)["active"]
 		ft.Equal(t, has, false)
+	})
+}
+
+// A failingStore fails each load with the next of its errors.
+type failingStore struct {
+	session.Store
+	errs chan error
+}
+
+func (s failingStore) Load(context.Context, string) (session.Record, error) {
+	return session.Record{}, fmt.Errorf("load: %w", <-s.errs)
+}
+
+func TestAFailedStoreOperationHasAnErrorType(t *testing.T) {
+	store := failingStore{session.NewMemoryStore(), make(chan error, 1)}
+	m := ft.Must(session.NewStateful(store, session.Config{Logger: slog.New(slog.DiscardHandler)}))
+	reader := metric.NewManualReader()
+	ft.Must(otelsession.Instrument(m, metric.NewMeterProvider(metric.WithReader(reader))))
+	for _, err := range []error{
+		context.DeadlineExceeded, &net.OpError{Err: os.ErrDeadlineExceeded}, &net.OpError{Err: io.EOF},
+		errors.New("one text"), errors.New("another"), session.ErrNoRecord,
+	} {
+		store.errs <- err
+		killed, _ := m.Kill(t.Context(), strings.Repeat("0", 32))
+		ft.Equal(t, killed, false)
+	}
+	ft.Equal(t, collect(t, reader), map[string]int64{
+		"store.duration error.type=timeout,failed=true,operation=load":      2,
+		"store.duration error.type=*net.OpError,failed=true,operation=load": 1,
+		"store.duration error.type=_OTHER,failed=true,operation=load":       2,
+		"store.duration failed=false,operation=load":                        1,
 	})
 }
 
