@@ -90,8 +90,9 @@ type Result struct {
 // that it starts, and closes them.
 //
 // A fault of the server is a result. An error means that there is no verdict:
-// cfg is invalid, the server is unreachable or refuses the login or every
-// option, or ctx ended.
+// cfg is invalid, the server is unreachable, has no sessions or refuses the
+// login or an option, or ctx ended. If there is none because too many checks
+// were skipped, the results come with the error and give the reasons.
 func Check(ctx context.Context, conn grpc.ClientConnInterface, cfg Config) ([]Result, error) {
 	for _, name := range cfg.Skip {
 		if !slices.ContainsFunc(checks, func(c check) bool { return c.name == name }) {
@@ -106,18 +107,32 @@ func Check(ctx context.Context, conn grpc.ClientConnInterface, cfg Config) ([]Re
 		return nil, errors.Join(ctx.Err(), err)
 	}
 	var results []Result
+	var passed, failed bool
 	for _, c := range checks {
+		if c.warns() && !cfg.Warnings {
+			continue
+		}
 		r := Result{Name: c.name, Status: Pass, NeededBy: c.neededBy, Expects: c.expects, Breaks: c.breaks}
 		if err := t.run(c); err != nil {
 			r.Status, r.Detail = Fail, err.Error()
 			if reason, ok := errors.AsType[skipped](err); ok {
 				r.Status, r.Detail = Skip, string(reason)
+			} else if c.warns() {
+				r.Status = Warn
 			}
 		}
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
 		results = append(results, r)
+		passed, failed = passed || r.Status == Pass && !c.warns(), failed || r.Status == Fail
+	}
+	switch {
+	case failed:
+	case t.broken != nil:
+		return results, during("set-get was left out, and the other checks need it to pass", t.broken)
+	case !passed:
+		return results, errors.New("every check that can fail was skipped")
 	}
 	return results, nil
 }

@@ -28,6 +28,11 @@ const (
 	client = "client"
 )
 
+const lossCheck = "loss-held"
+
+// warns reports whether a server can be correct without passing the check.
+func (c check) warns() bool { return c.name == lossCheck }
+
 // checks lists the checks in the order that they run. Those that send the
 // cookie of a closed session, or a malformed one, come last: if the server
 // crashes, the other verdicts stand.
@@ -48,7 +53,7 @@ var checks = []check{
 		"Two clients on one connection get two sessions", "every client behind a proxy or pool"},
 	{"headers-only", client, cookies, overwriteWith(probe.Habits{IgnoreTrailers: true}),
 		"Every new cookie is in the response headers", "Java, JDBC"},
-	{"trailers-only", client, cookies, overwriteWith(probe.Habits{IgnoreHeaders: true}),
+	{"trailers-only", client, cookies, trailersOnly,
 		"Every new cookie is in the response trailers", "custom clients that read only trailers, where arrow-go servers put cookies"},
 	{"cookie-semicolon", client, cookies, besideNeighbour(joinedBy(";")),
 		`Cookies joined by ";" are read`, "Go and ADBC behind a load balancer"},
@@ -80,6 +85,8 @@ var checks = []check{
 		"That error is not INVALID_ARGUMENT or UNIMPLEMENTED", "ADBC, which takes those for an empty session"},
 	{"stale-close", client, sessions, staleClose,
 		"CloseSession succeeds on a session that is already gone", "JDBC, whose Connection.close throws"},
+	{lossCheck, client, sessions, lossHeld,
+		"After a loss has been reported once, later calls do not run on default options", "pools, and clients shared between threads"},
 	{"malformed-cookie", client, cookies, malformedCookie,
 		"A damaged cookie causes no crash or internal error", "every client of the server"},
 }

@@ -64,6 +64,8 @@ func reopenWith(h probe.Habits) func(*target) error {
 type replay struct {
 	code  codes.Code
 	alive bool // the old options were there
+	// client got the answer, and has taken its cookies.
+	client *probe.Client
 }
 
 func (t *target) replay() (replay, error) {
@@ -72,12 +74,14 @@ func (t *target) replay() (replay, error) {
 		return replay{}, err
 	}
 	options, err := stale.Get(t.ctx)
-	r := replay{probe.Code(err), t.marked(options)}
+	r := replay{probe.Code(err), t.marked(options), stale}
 	switch {
 	case r.code == codes.Unavailable || r.code == codes.DeadlineExceeded:
 		return r, during("the server may have crashed", err)
 	case r.alive && t.stateless:
 		return r, cannotRevoke
+	case r.alive && t.stateUnknown:
+		return r, skipped("the state may be in the cookie; it takes a second option to find out")
 	}
 	return r, nil
 }
@@ -112,6 +116,32 @@ func staleStatus(t *target) error {
 		return skipped("needs stale-cookie to pass")
 	case r.code == codes.InvalidArgument || r.code == codes.Unimplemented:
 		return fmt.Errorf("a call in a closed session answered %s", r.code)
+	}
+	return nil
+}
+
+// lossHeld looks at the calls after the one that was told of the loss. In a pool,
+// they are other users' calls.
+func lossHeld(t *target) error {
+	r, err := t.replay()
+	switch {
+	case err != nil:
+		return err
+	case r.code == codes.OK:
+		return skipped("needs stale-cookie to pass")
+	}
+	if _, err := r.client.Get(t.ctx); err != nil {
+		return nil
+	}
+	// A server may show the defaults, which tells the truth, and yet refuse all
+	// work. It has forgotten the loss if it treats this client as a new one.
+	fresh, err := t.connect(probe.Habits{})
+	if err != nil {
+		return err
+	}
+	usual := probe.Code(fresh.PlanCatalogs(t.ctx))
+	if code := probe.Code(r.client.PlanCatalogs(t.ctx)); code == codes.OK || code == usual {
+		return errors.New("one call was refused, and the next ones were answered as for a new client")
 	}
 	return nil
 }

@@ -74,6 +74,11 @@ func cookieSize(t *target) error {
 		return err
 	}
 	for _, size := range []int{2000, 4000, 8000, 20000} {
+		if t.setOnce != "" { // This session would refuse a second size, however small.
+			if c, err = t.start(probe.Habits{}); err != nil {
+				return err
+			}
+		}
 		step := fmt.Sprintf("with an option of %d bytes", size)
 		noise := make([]byte, size*3/4) // Random, so that compression cannot hide it.
 		rand.Read(noise)
@@ -93,10 +98,10 @@ func cookieSize(t *target) error {
 }
 
 func lateResponse(t *target) error {
-	o := t.options[0]
-	if o.other == nil {
-		return needsSecondValue
+	if err := t.needChange(); err != nil {
+		return err
 	}
+	o := t.options[0]
 	c, err := t.connect(probe.Habits{})
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/flightsession/flightsession/integration/internal/probe"
@@ -66,10 +67,10 @@ func overwriteWith(h probe.Habits) func(*target) error {
 		if err != nil {
 			return during("after the first set", err)
 		}
-		o := t.options[0]
-		if o.other == nil {
-			return needsSecondValue
+		if err := t.needChange(); err != nil {
+			return err
 		}
+		o := t.options[0]
 		if err := t.apply(c, map[string]any{o.name: o.other}); err != nil {
 			return during("after the second set", err)
 		}
@@ -77,7 +78,16 @@ func overwriteWith(h probe.Habits) func(*target) error {
 	}
 }
 
+// trailersOnly judges only the session's cookie. A load balancer can put its own
+// nowhere but in the headers.
+func trailersOnly(t *target) error {
+	return overwriteWith(probe.Habits{IgnoreHeaders: true, Except: t.bystanders})(t)
+}
+
 func erase(t *target) error {
+	if t.setOnce != "" {
+		return t.setOnce
+	}
 	c, err := t.start(probe.Habits{})
 	if err != nil {
 		return err
@@ -141,6 +151,9 @@ func isolation(t *target) error {
 		return errors.New("a new client sees another client's option")
 	}
 	o := t.options[0]
+	if o.other == nil && t.setOnce != "" {
+		return nil // The only change left is an erasure, which this server refuses.
+	}
 	if err := t.set(second, map[string]any{o.name: o.other}); err != nil {
 		return err
 	}
@@ -151,6 +164,13 @@ func concurrentSets(t *target) error {
 	if len(t.options) < 2 {
 		return needsSecondOption
 	}
+	changes := slices.Clone(t.options)
+	changes[0].value = changes[0].other // The session starts with its first value.
+	if t.setOnce != "" {
+		if changes = changes[1:]; len(changes) < 2 {
+			return t.setOnce
+		}
+	}
 	const rounds = 4
 	for range rounds {
 		// The session exists first: no server can tell that two calls without
@@ -160,12 +180,9 @@ func concurrentSets(t *target) error {
 			return err
 		}
 		want := map[string]any{}
-		errs := make([]error, len(t.options))
+		errs := make([]error, len(changes))
 		var wg sync.WaitGroup
-		for i, o := range t.options {
-			if i == 0 {
-				o.value = o.other
-			}
+		for i, o := range changes {
 			want[o.name] = o.value
 			wg.Go(func() { errs[i] = t.set(c, map[string]any{o.name: o.value}) })
 		}

@@ -83,7 +83,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 func TestDocsMatchTheCode(t *testing.T) {
 	parts := snippets(t)
 	parts["checks"] = "| Check | Needed by | A server passes if | Who breaks without it |\n|---|---|---|---|\n"
-	for _, r := range check(t, serveFaulty(t, new(faultyServer)), integration.Config{}) {
+	for _, r := range check(t, serveFaulty(t, new(faultyServer)), integration.Config{Warnings: true}) {
 		parts["checks"] += fmt.Sprintf("| `%s` | %s | %s | %s |\n", r.Name, r.NeededBy, r.Expects, r.Breaks)
 	}
 

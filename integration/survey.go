@@ -23,12 +23,12 @@ func (t *target) survey() error {
 	if err != nil {
 		return during("cannot log in", err)
 	}
-	t.defaults, err = c.Get(t.ctx)
-	switch probe.Code(err) {
+	defaults, getErr := c.Get(t.ctx)
+	switch t.defaults = defaults; probe.Code(getErr) {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled:
-		return during("cannot reach the server", err)
+		return during("cannot reach the server", getErr)
 	case codes.Unauthenticated, codes.PermissionDenied:
-		return during("the server refuses these credentials", err)
+		return during("the server refuses these credentials", getErr)
 	}
 	if err := t.chooseOptions(); err != nil {
 		return err
@@ -42,6 +42,9 @@ func (t *target) survey() error {
 	if reason, ok := refused[first.name]; ok {
 		return fmt.Errorf("the server refuses option %q with %s: name options that the checks may set", first.name, reason)
 	}
+	if t.lacksSessions(c, getErr, err) {
+		return during("this server has no sessions", err)
+	}
 	if err == nil {
 		err = t.expect(c, t.marker())
 	}
@@ -49,33 +52,86 @@ func (t *target) survey() error {
 		return nil
 	}
 
-	// A cookie in the jar may be a load balancer's. It carries the session
-	// only if the session is lost without it.
-	cookieless := c.Copy(probe.Habits{Spell: func([]string) []string { return nil }})
-	options, r, _ := cookieless.Peek(t.ctx)
-	if t.cookies = !t.marked(options); t.cookies {
-		t.adopt(r, c)
-	}
+	t.cookies = t.travelsInCookie(c)
 	if !t.cookies && t.cfg.Username == "" && len(t.cfg.Header) > 0 {
 		t.clients = nil
 		return errors.Join(
 			errors.New("the session belongs to the given header, so the checks cannot start their own: log in with a user name"),
 			during("putting its option back", t.set(c, map[string]any{first.name: t.defaults[first.name]})))
 	}
-
-	// If an old cookie still shows an old value, the state is in the cookie.
-	old := c.Copy(probe.Habits{})
-	if t.cookies && t.apply(c, map[string]any{first.name: first.other}) == nil {
-		options, _, _ := old.Peek(t.ctx)
-		t.stateless = t.marked(options)
+	if err := t.findChangeableOption(); err != nil {
+		return err
+	}
+	if t.cookies {
+		t.bystanders = t.otherCookies(c)
+		t.findState()
 	}
 	return nil
 }
 
-// adopt sees to it that a session which the server started in response r, for a
-// copy of c, is closed with the others.
-func (t *target) adopt(r probe.Response, c *probe.Client) {
-	t.track(c.Copy(probe.Habits{})).Accept(r)
+// lacksSessions reports whether the answers to a first get and a first set are
+// those of a server that does not know the session actions. Servers refuse an
+// unknown action with various codes, but each uses one code for all of them.
+func (t *target) lacksSessions(c *probe.Client, getErr, setErr error) bool {
+	switch code := probe.Code(setErr); code {
+	case codes.Unimplemented:
+		return true
+	case codes.InvalidArgument, codes.NotFound, codes.Unknown:
+		if probe.Code(getErr) != code || c.Open() {
+			return false
+		}
+		_, closeErr := c.Close(t.ctx)
+		return probe.Code(closeErr) == code
+	}
+	return false
+}
+
+// findChangeableOption puts first an option that can be changed once it is set,
+// or else sets t.setOnce. The specification lets a server refuse such a change.
+func (t *target) findChangeableOption() error {
+	first := t.options[0]
+	if refused, _ := t.tryChange(first); !refused {
+		return nil
+	}
+	if first.other != nil {
+		// The server may object to the value, and not to the change.
+		c, err := t.connect(probe.Habits{})
+		if err == nil {
+			err = t.set(c, map[string]any{first.name: first.other})
+		}
+		if err != nil {
+			return fmt.Errorf("the server does not accept both values of option %q: %w", first.name, err)
+		}
+	}
+	for i := 1; i < len(t.options); i++ {
+		if refused, err := t.tryChange(t.options[i]); !refused && err == nil {
+			t.options[0], t.options[i] = t.options[i], first
+			return nil
+		}
+	}
+	t.setOnce = skipped(fmt.Sprintf("option %q can be set only once, which the specification allows", first.name))
+	return nil
+}
+
+// tryChange sets an option in a new session, and then changes it, or erases it
+// if it has no second value. It reports whether the server said no and kept the
+// first value.
+func (t *target) tryChange(o option) (refused bool, err error) {
+	c, err := t.connect(probe.Habits{})
+	if err != nil {
+		return false, err
+	}
+	original := map[string]any{o.name: o.value}
+	if err := t.apply(c, original); err != nil {
+		return false, err
+	}
+	reasons, _, err := c.Set(t.ctx, map[string]any{o.name: o.other})
+	refusals := []codes.Code{codes.InvalidArgument, codes.FailedPrecondition, codes.AlreadyExists, codes.PermissionDenied}
+	if reasons[o.name] == "" && !slices.Contains(refusals, probe.Code(err)) {
+		return false, err
+	}
+	err = t.expect(c, original)
+	return err == nil, err
 }
 
 // chooseOptions fills t.options, those with two values first.

@@ -32,6 +32,10 @@ type target struct {
 	broken    error    // why sessions do not work at all
 	cookies   bool     // a cookie carries the session
 	stateless bool     // the cookie is the state
+	// stateUnknown is set if nothing could be changed to find out whether it is.
+	stateUnknown bool
+	bystanders   []string // the names of cookies that do not carry the session
+	setOnce      skipped  // why options[0] cannot be changed; empty if it can
 }
 
 // An option is one that the server accepts.
@@ -134,6 +138,17 @@ func (t *target) marker() map[string]any {
 
 func (t *target) marked(options map[string]any) bool {
 	return reflect.DeepEqual(options[t.options[0].name], t.options[0].value)
+}
+
+// needChange returns the reason why the marker's option cannot be given another value, if there is one.
+func (t *target) needChange() error {
+	switch {
+	case t.setOnce != "":
+		return t.setOnce
+	case t.options[0].other == nil:
+		return needsSecondValue
+	}
+	return nil
 }
 
 // set sets options, and fails if any is refused.

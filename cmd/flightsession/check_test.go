@@ -96,18 +96,18 @@ func TestCheckPassesServe(t *testing.T) {
 	_, cert, key := certificateForCheck(t)
 	t.Setenv(checkPasswordVariable, "pass:word")
 	for name, c := range map[string]struct{ serve, check, totals string }{
-		"stateful":  {"", "grpc://ADDR", "23 passed, 0 failed, 2 skipped"},
-		"stateless": {"--mode stateless --key-file " + keys, "grpc://ADDR", "19 passed, 0 failed, 6 skipped"},
-		"malformed": {"--mode stateless --key-file " + keys, "grpc+tcp://ADDR --malformed --skip erase", "19 passed, 0 failed, 6 skipped"},
-		"TLS":       {"--tls-cert " + cert + " --tls-key " + key, "grpc+tls://ADDR --tls-ca " + cert, "23 passed, 0 failed, 2 skipped"},
-		"login":     {"--user u:pass:word", "grpc://ADDR --user u", "23 passed, 0 failed, 2 skipped"},
-		"bearer":    {"--user u:other --carrier bearer", "grpc://ADDR --user u:other", "15 passed, 0 failed, 10 skipped"},
+		"stateful":  {"", "grpc://ADDR", "23 passed, 0 failed, 3 skipped"},
+		"stateless": {"--mode stateless --key-file " + keys, "grpc://ADDR", "19 passed, 0 failed, 7 skipped"},
+		"malformed": {"--mode stateless --key-file " + keys, "grpc+tcp://ADDR --malformed --skip erase", "19 passed, 0 failed, 7 skipped"},
+		"TLS":       {"--tls-cert " + cert + " --tls-key " + key, "grpc+tls://ADDR --tls-ca " + cert, "23 passed, 0 failed, 3 skipped"},
+		"login":     {"--user u:pass:word", "grpc://ADDR --user u", "23 passed, 0 failed, 3 skipped"},
+		"bearer":    {"--user u:other --carrier bearer", "grpc://ADDR --user u:other", "15 passed, 0 failed, 11 skipped"},
 		"named options": {"", "grpc://ADDR --option catalog=sales --option catalog=archive --option max_rows:int=5 " +
-			"--option read_only:bool=true --option app.a:double=0.5 --option app.b:list=x,y", "20 passed, 0 failed, 5 skipped"},
+			"--option read_only:bool=true --option app.a:double=0.5 --option app.b:list=x,y", "20 passed, 0 failed, 6 skipped"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			addr := serveForCheck(t, strings.Fields(c.serve)...)
-			out, err := runCheck(t, strings.Fields(strings.Replace(c.check, "ADDR", addr, 1))...)
+			out, err := runCheck(t, strings.Fields(strings.Replace(c.check, "ADDR", addr, 1)+" --skip loss-held")...)
 			if err != nil || !strings.HasSuffix(out, "\n"+c.totals+"\n") {
 				t.Errorf("want %s, got %v after:\n%s", c.totals, err, out)
 			}
@@ -121,7 +121,7 @@ func TestCheckReportsFailuresSafely(t *testing.T) {
 	const detail = `GetSessionOptions answered Aborted: "\x1b[2J<b> [[redacted]] [[redacted]]"`
 	report := func(format string) []byte {
 		out, err := runCheck(t, url, "--format", format, "--header", "X-Key: key-456")
-		if err == nil || err.Error() != "2 of 25 checks failed" {
+		if err == nil || err.Error() != "2 of 26 checks failed" {
 			t.Errorf("%s: error = %v", format, err)
 		}
 		if regexp.MustCompile("\x1b|token-123|key-456").MatchString(out) {
@@ -138,7 +138,7 @@ func TestCheckReportsFailuresSafely(t *testing.T) {
 	if err := json.Unmarshal(report("json"), &asJSON); err != nil {
 		t.Fatal(err)
 	}
-	if r := asJSON.Results[0]; asJSON.Failed != 2 || asJSON.Skipped != 23 || r.Status != integration.Fail || r.Detail != detail || r.Breaks == "" {
+	if r := asJSON.Results[0]; asJSON.Failed != 2 || asJSON.Skipped != 24 || r.Status != integration.Fail || r.Detail != detail || r.Breaks == "" {
 		t.Errorf("JSON: %+v", asJSON)
 	}
 
@@ -153,7 +153,7 @@ func TestCheckReportsFailuresSafely(t *testing.T) {
 	if err := xml.Unmarshal(report("junit"), &suite); err != nil {
 		t.Fatal(err)
 	}
-	if suite.Tests != 25 || len(suite.Failures) != 2 || len(suite.Skips) != 23 || suite.Failures[0].Message != detail {
+	if suite.Tests != 26 || len(suite.Failures) != 2 || len(suite.Skips) != 24 || suite.Failures[0].Message != detail {
 		t.Errorf("JUnit: %+v", suite)
 	}
 }

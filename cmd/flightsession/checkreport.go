@@ -18,7 +18,7 @@ type checkReport struct {
 	Passed  int    `json:"passed"`
 	Failed  int    `json:"failed"`
 	Skipped int    `json:"skipped"`
-	Warned  int    `json:"warned"`
+	Warned  int    `json:"warned,omitempty"`
 	// Error says why there is no verdict. It is empty if there is one.
 	Error   string               `json:"error,omitempty"`
 	Results []integration.Result `json:"results"`
@@ -87,8 +87,10 @@ func (report checkReport) writeTable(w io.Writer) error {
 				if report.Program != "" {
 					fmt.Fprintf(&b, "%sso: %s\n", indent, r.Breaks)
 				}
-			case integration.Skip:
-				fmt.Fprintf(&b, "%s%s\n", indent, r.Detail)
+			default:
+				if r.Detail != "" {
+					fmt.Fprintf(&b, "%s%s\n", indent, r.Detail)
+				}
 			}
 		}
 		fmt.Fprintf(&b, "\n%d passed, %d failed, %d skipped", report.Passed, report.Failed, report.Skipped)

@@ -1,5 +1,5 @@
-// Package probe is a Flight client for the session actions alone. It can
-// imitate the cookie handling of each real client.
+// Package probe is a Flight client for the session actions and little else. It
+// can imitate the cookie handling of each real client.
 package probe
 
 import (
@@ -154,6 +154,14 @@ func (c *Client) Close(ctx context.Context) (uint64, error) {
 	return result, err
 }
 
+// PlanCatalogs calls GetFlightInfo for the list of catalogs, and does not fetch
+// it. It stands for any call that is not about the session, and runs no SQL.
+func (c *Client) PlanCatalogs(ctx context.Context) error {
+	_, r, err := c.call(ctx, "GetFlightInfo", "GetFlightInfo", wire.CatalogsDescriptor())
+	c.Accept(r)
+	return err
+}
+
 func action[T any](ctx context.Context, c *Client, name string, body []byte, decode func([]byte) (T, error)) (result T, r Response, err error) {
 	message, r, err := c.call(ctx, "DoAction", name, wire.Action(name, body))
 	if err != nil {
@@ -183,7 +191,10 @@ func (c *Client) call(ctx context.Context, method, label string, request *emptyp
 	for _, line := range (Habits{}).values(r, "set-cookie") {
 		pair, _, _ := strings.Cut(line, ";")
 		_, value, _ := strings.Cut(pair, "=")
-		s.Secrets.Add(strings.Trim(value, `" `))
+		// These two are words and not tokens, and a server's errors use them too.
+		if value = strings.Trim(value, `" `); value != "lost" && value != "deleted" {
+			s.Secrets.Add(value)
+		}
 	}
 	if err != nil {
 		st := status.Convert(err)

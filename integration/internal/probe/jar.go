@@ -3,6 +3,7 @@ package probe
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/metadata"
@@ -15,6 +16,8 @@ type Habits struct {
 	// IgnoreTrailers reads trailers only when no headers came, as Java does.
 	IgnoreTrailers bool
 	IgnoreHeaders  bool
+	// Except names cookies that are read from the headers despite IgnoreHeaders.
+	Except []string
 	// Hoard never replaces or deletes a cookie, and sends the newest copy first.
 	Hoard bool
 	// Spell turns the jar's name=value pairs into cookie metadata entries.
@@ -42,7 +45,11 @@ func (r Response) Size() int {
 func (h Habits) values(r Response, name string) []string {
 	switch {
 	case h.IgnoreHeaders:
-		return r.Trailer.Get(name)
+		excepted := slices.DeleteFunc(slices.Clone(r.Header.Get(name)), func(line string) bool {
+			cookie, _, _ := strings.Cut(line, "=")
+			return !slices.Contains(h.Except, cookie)
+		})
+		return append(excepted, r.Trailer.Get(name)...)
 	case h.IgnoreTrailers && r.Header != nil:
 		return r.Header.Get(name)
 	}

@@ -36,6 +36,17 @@ func Action(name string, body []byte) *emptypb.Empty {
 	return m
 }
 
+// CatalogsDescriptor returns a message that gRPC sends as the FlightDescriptor
+// of Flight SQL's CommandGetCatalogs.
+func CatalogsDescriptor() *emptypb.Empty {
+	const commandType = 2
+	command := appendBytes(nil, 1, []byte("type.googleapis.com/arrow.flight.protocol.sql.CommandGetCatalogs"))
+	descriptor := protowire.AppendVarint(protowire.AppendTag(nil, 1, protowire.VarintType), commandType)
+	m := new(emptypb.Empty)
+	m.ProtoReflect().SetUnknown(appendBytes(descriptor, 2, command))
+	return m
+}
+
 // ResultBody returns the body of a Flight Result that was received as an Empty.
 func ResultBody(m *emptypb.Empty) ([]byte, error) {
 	f, err := last(m.ProtoReflect().GetUnknown(), 1)

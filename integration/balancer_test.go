@@ -1,0 +1,86 @@
+package integration_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/apache/arrow/go/v16/arrow/flight"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/flightsession/flightsession/integration"
+	"github.com/flightsession/flightsession/integration/internal/testcert"
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
+	"github.com/flightsession/flightsession/middleware"
+	"github.com/flightsession/flightsession/session"
+)
+
+// behindHAProxy puts two new nodes behind the sticky set-up that the manual shows.
+func behindHAProxy(t *testing.T, newNode func() *grpc.ClientConn) *grpc.ClientConn {
+	t.Helper()
+	program, err := exec.LookPath("haproxy")
+	if err != nil {
+		program, err = exec.LookPath("/usr/sbin/haproxy")
+	}
+	if err != nil && os.Getenv("CI") == "true" {
+		t.Fatal("haproxy is not installed, and CI=true")
+	} else if err != nil {
+		t.Skip("haproxy is not installed")
+	}
+	cert, key, err := testcert.New()
+	ft.OK(t, err)
+	bundle := filepath.Join(t.TempDir(), "bundle.pem")
+	ft.OK(t, os.WriteFile(bundle, slices.Concat(cert, key), 0o600))
+
+	addr := testserver.FreeAddr(t)
+	env := append(os.Environ(), "LISTEN="+addr, "CERTIFICATE="+bundle, "NODE_ONE="+newNode().Target(), "NODE_TWO="+newNode().Target())
+	testserver.Run(t, addr, func() *exec.Cmd {
+		cmd := exec.Command(program, "-db", "-f", "internal/matrix/haproxy.cfg")
+		cmd.Env = env
+		return cmd
+	})
+	conn := ft.Must(grpc.NewClient(addr, grpc.WithTransportCredentials(ft.Must(credentials.NewClientTLSFromFile(bundle, "")))))
+	t.Cleanup(func() { conn.Close() })
+	return conn
+}
+
+func TestLibraryPassesBehindTheManualsHAProxy(t *testing.T) {
+	anyone := func(context.Context) (string, error) { return "u", nil }
+	for _, c := range []struct {
+		name      string
+		stateless bool
+		transport middleware.Config
+		user      string
+		skips     string
+	}{
+		{name: "stateful", skips: "cookie-quoted"},
+		{name: "stateless", stateless: true, skips: "cookie-quoted " + statelessSkips},
+		{name: "a cookie of another name", transport: middleware.Config{Cookie: "sid"}, skips: "cookie-quoted"},
+		{name: "that cookie and a login", transport: middleware.Config{Cookie: "sid"}, user: "u", skips: "cookie-quoted"},
+		{name: "bearer", transport: middleware.Config{Bearer: anyone}, user: "u", skips: "headers-only trailers-only cookie-semicolon " +
+			"cookie-semicolon-space cookie-entries cookie-quoted late-response reopen-headers-only reopen-hoarding-jar malformed-cookie"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			// The node that a call with no cookie reaches depends on how many came before it.
+			for earlierCalls := range 2 {
+				conn := behindHAProxy(t, func() *grpc.ClientConn { return serveScenario(t, c.stateless, session.Config{}, c.transport) })
+				for range earlierCalls {
+					_, _ = flight.NewFlightServiceClient(conn).GetSchema(t.Context(), &flight.FlightDescriptor{})
+				}
+				results := check(t, conn, integration.Config{Username: c.user, Malformed: true})
+				expect(t, results, integration.Fail, "")
+				expect(t, results, integration.Skip, c.skips)
+			}
+		})
+	}
+}
+
+func TestBalancerHidesNoFault(t *testing.T) {
+	conn := behindHAProxy(t, func() *grpc.ClientConn { return serveFaulty(t, &faultyServer{fault: "no cookie in trailers"}) })
+	expect(t, check(t, conn, integration.Config{}), integration.Fail, "trailers-only")
+}

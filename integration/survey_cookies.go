@@ -1,0 +1,98 @@
+package integration
+
+import (
+	"net/http"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/flightsession/flightsession/integration/internal/probe"
+)
+
+// This file finds out what a server's cookies are for. One may be a load
+// balancer's, without which a call can reach a node that lacks the session.
+
+func hasArrowName(c *http.Cookie) bool { return strings.HasPrefix(c.Name, "arrow_flight_session") }
+
+// travelsInCookie reports whether a cookie carries the session of c, which holds the marker.
+func (t *target) travelsInCookie(c *probe.Client) bool {
+	if options, _ := t.peekWith(c, nil); t.marked(options) {
+		return false
+	}
+	if t.cfg.Username == "" || slices.ContainsFunc(c.Cookies(), hasArrowName) {
+		return true
+	}
+	// The session was lost without the cookies, but they may only have picked its
+	// node. If another login has another session with them, the login carries it.
+	other := t.track(c.Copy(probe.Habits{}))
+	if other.Login(t.ctx) != nil {
+		return true
+	}
+	options, err := t.peekWith(other, c.Cookies())
+	return err != nil || t.marked(options)
+}
+
+// peekWith reads the options that c sees when it sends just these cookies.
+func (t *target) peekWith(c *probe.Client, cookies []*http.Cookie) (map[string]any, error) {
+	var pairs []string
+	for _, cookie := range cookies {
+		pairs = append(pairs, cookie.Name+"="+cookie.Value)
+	}
+	options, r, err := c.Copy(probe.Habits{Spell: func([]string) []string { return pairs }}).Peek(t.ctx)
+	if !t.marked(options) {
+		t.adopt(r, c)
+	}
+	return options, err
+}
+
+// adopt sees to it that a session which the server started in response r, for a
+// copy of c, is closed with the others.
+func (t *target) adopt(r probe.Response, c *probe.Client) {
+	t.track(c.Copy(probe.Habits{})).Accept(r)
+}
+
+// otherCookies returns the names of the cookies of c that do not carry its session.
+func (t *target) otherCookies(c *probe.Client) (names []string) {
+	cookies := c.Cookies()
+	if len(cookies) < 2 {
+		return nil
+	}
+	named := slices.ContainsFunc(cookies, hasArrowName)
+	for _, cookie := range cookies {
+		carries := hasArrowName(cookie)
+		if !named {
+			// On its own, a session's cookie finds the session or is refused by
+			// another node. A balancer's looks like a client with no session.
+			options, err := t.peekWith(c, []*http.Cookie{cookie})
+			carries = err != nil || t.marked(options)
+		}
+		if !carries {
+			names = append(names, cookie.Name)
+		}
+	}
+	if len(names) == len(cookies) {
+		return nil // The session needs several of them.
+	}
+	return names
+}
+
+// findState finds out whether the state is in the cookie: if so, a copy of the
+// cookie does not show a later change.
+func (t *target) findState() {
+	name, value := t.options[0].name, t.options[0].other
+	if t.setOnce != "" {
+		if t.stateUnknown = len(t.options) < 2; t.stateUnknown {
+			return
+		}
+		name, value = t.options[1].name, t.options[1].value
+	}
+	c, err := t.start(probe.Habits{})
+	if err != nil {
+		return
+	}
+	old := c.Copy(probe.Habits{})
+	if t.apply(c, map[string]any{name: value}) == nil {
+		options, _, _ := old.Peek(t.ctx)
+		t.stateless = t.marked(options) && !reflect.DeepEqual(options[name], value)
+	}
+}
