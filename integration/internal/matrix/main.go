@@ -20,9 +20,10 @@ import (
 // parallel is how many cells run at once. Many of them mostly wait.
 const parallel = 3
 
+var writeDocs = flag.Bool("write-docs", false, "regenerate the tables in "+docsPage+" and "+checkPage)
+
 func main() {
 	log.SetFlags(0)
-	write := flag.Bool("write-docs", false, "regenerate the table in "+docsPage)
 	flag.Usage = func() {
 		log.Print("usage: integration/interop.sh [--write-docs | PEER [MODE]]")
 		flag.PrintDefaults()
@@ -30,7 +31,7 @@ func main() {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := run(ctx, flag.Args(), *write); err != nil {
+	if err := run(ctx, flag.Args(), *writeDocs); err != nil {
 		log.Fatal("matrix: ", err)
 	}
 }

@@ -89,6 +89,7 @@ func allCells() (cells []cell) {
 		if p.limits != nil {
 			add("limits", p.limits)
 		}
+		cells = append(cells, cell{peer: p.name, mode: "check-client", needs: []string{p.install}, run: func(t *trial) { checkClient(t, p) }})
 	}
 	var checks []cell
 	for _, p := range serverPeers {
@@ -96,5 +97,6 @@ func allCells() (cells []cell) {
 		cells = append(cells, cell{p.name, p.mode, needs, false, p.runScenario})
 		checks = append(checks, cell{p.name, "check-" + p.mode, needs, false, p.findFaults})
 	}
+	checks = append(checks, cell{peer: "pyarrow-server", mode: "no-sessions", needs: []string{"python"}, run: findNoSessions})
 	return slices.Concat(cells, checks)
 }

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"net"
 	"slices"
 	"strings"
@@ -29,14 +27,7 @@ func (p serverPeer) runScenario(t *trial) {
 
 // findFaults checks that "flightsession check" finds the server's known faults, and no others.
 func (p serverPeer) findFaults(t *trial) {
-	var out bytes.Buffer
-	cmd := t.command(tool("go/flightsession"), "check", "--malformed", "--format", "json", "grpc://"+t.server(p.argv...))
-	cmd.Stdout = &out
-	if cmd.Run() == nil {
-		t.failf("check exited 0 on a faulty server")
-	}
-	var report struct{ Results []integration.Result }
-	t.must(json.Unmarshal(out.Bytes(), &report))
+	report := t.runCheck("check", "--malformed", "grpc://"+t.server(p.argv...))
 	var found []string
 	for _, r := range report.Results {
 		if r.Status == integration.Fail {

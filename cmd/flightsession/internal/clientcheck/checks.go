@@ -43,7 +43,7 @@ var checks = []check{
 		neededBy: "Arrow C++, Arrow Java, load balancers", breaks: runsOnDefaults},
 	{name: "trailers-only", carriers: setOrQuery, run: trailersOnly,
 		expects:  "A cookie that came only in the trailers is sent back",
-		neededBy: "arrow-go stateless", breaks: runsOnDefaults},
+		neededBy: "arrow-go, above all when stateless", breaks: runsOnDefaults},
 	{name: "changing-token", carriers: setOrQuery, run: changingToken,
 		expects:  "A new value of a cookie replaces the old one",
 		neededBy: "arrow-go stateless, flightsession stateless", breaks: "queries run on old options, or requests grow until they are refused"},

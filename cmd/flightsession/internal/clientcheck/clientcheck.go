@@ -11,7 +11,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/flightsession/flightsession/integration"
@@ -151,6 +153,10 @@ func (s *suite) try(c check, carrier command) error {
 func (s *suite) record(c check, err error) integration.Result {
 	r := integration.Result{Name: c.name, Status: integration.Pass, NeededBy: c.neededBy, Expects: c.expects, Breaks: c.breaks}
 	if err == nil {
+		if c.name == protocolCheck {
+			// A bug in a driver looks the same as a command that it lacks, so its author must see these.
+			r.Detail = strings.Join(slices.Sorted(maps.Values(s.lacks)), "; ")
+		}
 		return r
 	}
 	r.Status, r.Detail = integration.Fail, err.Error()
