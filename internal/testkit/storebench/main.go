@@ -3,7 +3,8 @@
 //
 // It alternates calls through the interceptor with bare reads of the same
 // records through the same client, and prints the median round of each as
-// "report NAME VALUE". No gRPC transport is involved.
+// "report NAME VALUE". No gRPC transport is involved. It then measures what
+// caps add when thousands of sessions start at once on Redis.
 package main
 
 import (
@@ -18,6 +19,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
 
 	"github.com/flightsession/flightsession/internal/testkit/sessioncall"
 	"github.com/flightsession/flightsession/internal/testkit/testserver"
@@ -42,6 +44,7 @@ func main() {
 		compare(&p, open(&p), *round)
 		p.cleanUp()
 	}
+	compareStorms(&p, openRedis(&p))
 }
 
 // A read fetches session number i.
@@ -67,25 +70,33 @@ func compare(p *program, s subject, round time.Duration) {
 	fmt.Printf("report %s_session_to_bare_ratio %.3f\n", s.name, median(ratios))
 }
 
-// fill starts the sessions, and returns a read through the interceptor.
-func fill(p *program, store session.Store) read {
-	manager, err := session.NewStateful(store, session.Config{})
+func newInterceptor(p *program, store session.Store, cfg session.Config) grpc.UnaryServerInterceptor {
+	manager, err := session.NewStateful(store, cfg)
 	testserver.Must(p, err)
 	p.Cleanup(func() { _ = manager.Shutdown(context.Background()) })
 	interceptors, err := middleware.Server(manager, middleware.Config{})
 	testserver.Must(p, err)
+	return interceptors.Unary
+}
+
+func setOptions(s *session.State) error {
+	for n := range options {
+		s.SetOption(fmt.Sprint("option_", n), session.NewValue("a value of some length"))
+	}
+	return nil
+}
+
+// fill starts the sessions, and returns a read through the interceptor.
+func fill(p *program, store session.Store) read {
+	intercept := newInterceptor(p, store, session.Config{})
 	calls := make([]context.Context, sessions)
 	for i := range calls {
-		calls[i], err = sessioncall.Start(context.Background(), interceptors.Unary, func(s *session.State) error {
-			for n := range options {
-				s.SetOption(fmt.Sprint("option_", n), session.NewValue("a value of some length"))
-			}
-			return nil
-		})
+		var err error
+		calls[i], err = sessioncall.Start(context.Background(), intercept, setOptions)
 		testserver.Must(p, err)
 	}
 	return func(i int) error {
-		state, err := sessioncall.Get(calls[i], interceptors.Unary)
+		state, err := sessioncall.Get(calls[i], intercept)
 		if err == nil && state.Option("option_0").Text() == "" {
 			err = errors.New("a call did not get its session")
 		}
