@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/flightsession/flightsession/internal/bridge"
+	"github.com/flightsession/flightsession/internal/engine"
 	"github.com/flightsession/flightsession/internal/flightmsg"
 	"github.com/flightsession/flightsession/internal/wire"
 	"github.com/flightsession/flightsession/session"
@@ -17,7 +17,7 @@ import (
 // actions answers the three session actions.
 type actions struct {
 	declared declarations
-	limits   bridge.Traits
+	limits   engine.Traits
 	engine   interface {
 		Update(context.Context, func(*session.State) error) (map[string]error, error)
 	}
@@ -64,7 +64,7 @@ func (a *actions) getOptions(ctx context.Context) ([]byte, error) {
 }
 
 func appendOption(b []byte, name string, v session.Value) []byte {
-	return wire.AppendEntry(b, name, bridge.Encoded(v))
+	return wire.AppendEntry(b, name, encode(v))
 }
 
 var sessionActions = []struct{ name, description string }{

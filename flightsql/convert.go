@@ -6,13 +6,26 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
-	"github.com/flightsession/flightsession/internal/bridge"
 	"github.com/flightsession/flightsession/internal/wire"
 	"github.com/flightsession/flightsession/session"
 )
 
-func validText(v session.Value) bool { return wire.ValidText(bridge.Encoded(v)) }
+// encode returns v as a SessionOptionValue.
+func encode(v session.Value) string {
+	encoded, _ := wire.EncodeValue(v.Any()) // It takes all that Any returns.
+	return encoded
+}
+
+// validText reports whether every string in a plain value is UTF-8.
+func validText(plain any) bool {
+	if list, ok := plain.([]string); ok {
+		return !slices.ContainsFunc(list, func(item string) bool { return !utf8.ValidString(item) })
+	}
+	text, _ := plain.(string)
+	return utf8.ValidString(text)
+}
 
 // convert returns v as the wanted kind, if that loses nothing.
 func convert(v session.Value, want session.Kind) (session.Value, bool) {

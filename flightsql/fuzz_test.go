@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/flightsession/flightsession/internal/bridge"
+	"github.com/flightsession/flightsession/internal/engine"
 	"github.com/flightsession/flightsession/internal/seal"
 	"github.com/flightsession/flightsession/internal/wire"
 	"github.com/flightsession/flightsession/session"
@@ -25,7 +25,7 @@ func must[T any](v T, err error) T {
 }
 
 func actionsFor(options ...Option) *actions {
-	return &actions{declared: must(declare(options)), limits: bridge.Traits{MaxOptions: 1 << 20, MaxBytes: 1 << 20}}
+	return &actions{declared: must(declare(options)), limits: engine.Traits{MaxOptions: 1 << 20, MaxBytes: 1 << 20}}
 }
 
 func requestOf(options map[string]any) []byte {

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/flightsession/flightsession/internal/bridge"
+	"github.com/flightsession/flightsession/internal/engine"
 	"github.com/flightsession/flightsession/internal/flightmsg"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
@@ -76,10 +76,11 @@ func newServer(m *session.Manager, cfg Config) (s *server, err error) {
 	if s.sessions, err = middleware.Server(m, cfg.Transport); err != nil {
 		return nil, err
 	}
-	if engine := reflect.ValueOf(cfg.Engine); engine.Kind() == reflect.Pointer && engine.IsNil() {
+	if v := reflect.ValueOf(cfg.Engine); v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("flightsql: Config.Engine is a nil pointer")
 	}
-	s.limits, s.engine = bridge.EngineOf(m).Traits(), cfg.Engine
+	s.limits, _ = (*engine.Manager)(m).Traits()
+	s.engine = cfg.Engine
 	if !s.importUntil.IsZero() && !s.limits.Stateless {
 		return nil, errors.New("flightsql: ImportUnsignedUntil reissues tokens sealed, so it needs stateless mode")
 	}
@@ -93,7 +94,7 @@ func newServer(m *session.Manager, cfg Config) (s *server, err error) {
 // prepare adds what the session layer and OpenTicket look for.
 func (s *server) prepare(ctx context.Context) context.Context {
 	if !s.importUntil.IsZero() && time.Now().Before(s.importUntil) {
-		ctx = context.WithValue(ctx, bridge.ImportKey{}, bridge.Importer(s.importToken))
+		ctx = engine.WithImporter(ctx, s.importToken)
 	}
 	if s.tickets != nil {
 		ctx = context.WithValue(ctx, ticketsKey{}, s.tickets)
@@ -131,7 +132,7 @@ func (s *server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServ
 			// The session layer still goes first, since it may be what authenticates.
 			next = func(any, grpc.ServerStream) error { return err }
 		}
-		ctx = context.WithValue(ctx, bridge.SnapshotKey{}, snapshot)
+		ctx = engine.WithSnapshot(ctx, snapshot)
 	}
 	if s.tickets != nil || !s.importUntil.IsZero() {
 		stream = flightmsg.WithContext(ctx, stream)

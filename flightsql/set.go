@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/flightsession/flightsession/internal/bridge"
+	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/wire"
 	"github.com/flightsession/flightsession/session"
 )
@@ -84,7 +84,7 @@ func (a *actions) review(ctx context.Context, request wire.Map) ([]change, map[s
 }
 
 func overLimit(format string, args ...any) error {
-	return bridge.Status(codes.ResourceExhausted, bridge.ReasonLimit, fmt.Sprintf(format, args...)).Err()
+	return fault.Status(codes.ResourceExhausted, fault.InfoLimit, fmt.Sprintf(format, args...)).Err()
 }
 
 var errMalformed = status.Error(codes.InvalidArgument, "the action's body is not a SetSessionOptionsRequest")
@@ -95,7 +95,7 @@ func (d declarations) review(ctx context.Context, name string, plain any, known 
 		return change{}, invalidName
 	}
 	value, _ := session.ValueOf(plain) // DecodeValue yields only what it takes.
-	if !known || !validText(value) {
+	if !known || !validText(plain) {
 		return change{}, invalidValue
 	}
 	if plain == nil {
@@ -113,7 +113,7 @@ func (a *actions) apply(ctx context.Context, changes []change, verdicts map[stri
 	var fixed []string
 	edit := func(s *session.State) error {
 		fixed = nil
-		var entries []byte
+		values := make(map[string]session.Value, len(changes))
 		for _, c := range changes {
 			if c.option.SetOnce {
 				if old := s.Option(c.name); old != (session.Value{}) && old != c.value {
@@ -121,9 +121,9 @@ func (a *actions) apply(ctx context.Context, changes []change, verdicts map[stri
 					continue
 				}
 			}
-			entries = appendOption(entries, c.name, c.value)
+			values[c.name] = c.value
 		}
-		bridge.MergeOptions(s, wire.Map(wire.Own(entries)))
+		s.SetOptions(values)
 		return nil
 	}
 	var refused map[string]error

@@ -13,11 +13,11 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/flightsession/flightsession/internal/bridge"
+	"github.com/flightsession/flightsession/internal/engine"
 	"github.com/flightsession/flightsession/internal/flightmsg"
+	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/seal"
 	"github.com/flightsession/flightsession/internal/wire"
-	"github.com/flightsession/flightsession/session"
 )
 
 // The fields of the Ticket message in docs/session.proto.
@@ -45,7 +45,7 @@ func newTickets(cfg Config) (*tickets, error) {
 	case len(cfg.TicketKeys) == 0:
 		return nil, nil
 	}
-	ring, err := bridge.RingOf(cfg.TicketKeys)
+	ring, err := seal.NewRing(cfg.TicketKeys)
 	if err != nil {
 		return nil, fmt.Errorf("flightsql: Config.TicketKeys: %w", err)
 	}
@@ -61,9 +61,8 @@ func newTickets(cfg Config) (*tickets, error) {
 // RenewFlightEndpoint, whose requests hold tickets as the client has them. A
 // ticket that the server does not seal comes back as it is.
 func OpenTicket(ctx context.Context, ticket []byte) ([]byte, error) {
-	call, ok := ctx.Value(bridge.CallKey{}).(bridge.Call)
-	if !ok {
-		_, err := session.Get(ctx) // which says what is missing
+	call, err := engine.From(ctx)
+	if err != nil {
 		return nil, err
 	}
 	t, ok := ctx.Value(ticketsKey{}).(*tickets)
@@ -72,7 +71,7 @@ func OpenTicket(ctx context.Context, ticket []byte) ([]byte, error) {
 	}
 	payload, snapshot, err := t.open(ticket)
 	if err == nil && snapshot != "" {
-		err = call.CheckSnapshot(snapshot)
+		err = call.ReadSnapshot(snapshot, new(record.Session))
 	}
 	if err != nil {
 		return nil, err
@@ -129,7 +128,11 @@ func (t *tickets) sealAll(ctx context.Context, response any) (any, error) {
 	if !ok || !original.ProtoReflect().IsValid() {
 		return response, nil
 	}
-	snapshot, err := ctx.Value(bridge.CallKey{}).(bridge.Call).Snapshot()
+	call, err := engine.From(ctx)
+	if err != nil {
+		return nil, err
+	}
+	snapshot, err := call.Snapshot()
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +148,7 @@ func (t *tickets) sealAll(ctx context.Context, response any) (any, error) {
 	expires := time.Now().Add(t.lifetime).UnixMilli()
 	for i, endpoints := 0, info.Get(field).List(); i < endpoints.Len(); i++ {
 		endpoint := endpoints.Get(i).Message()
-		t.seal(endpoint.Mutable(flightmsg.Field(endpoint, "ticket")).Message(), snapshot, expires)
+		t.seal(endpoint.Mutable(flightmsg.Field(endpoint, "ticket")).Message(), wire.Own(snapshot), expires)
 	}
 	return sealed, nil
 }

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/flightsession/flightsession/internal/bridge"
+	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/flightmsg"
 )
 
@@ -105,7 +105,7 @@ func (a *actionStream) runInTurn(action any, closes bool) error {
 	return nil
 }
 
-var errLostDuringSet = bridge.Status(codes.NotFound, bridge.ReasonLost,
+var errLostDuringSet = fault.Status(codes.NotFound, fault.InfoLost,
 	"session lost: it ended while its options were being set; set them again").Err()
 
 func (a *actionStream) RecvMsg(m any) error {

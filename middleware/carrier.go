@@ -8,14 +8,14 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
-	"github.com/flightsession/flightsession/internal/bridge"
+	"github.com/flightsession/flightsession/internal/engine"
 )
 
 // A carrier moves tokens in metadata.
 type carrier interface {
 	// read returns what a request carries, with "" for nothing.
-	read(ctx context.Context) (token, clock string)
-	render(bridge.Change) metadata.MD
+	read(ctx context.Context) (token, idleClock string)
+	render(engine.Change) metadata.MD
 }
 
 // tombstone is a value that means "no session". It goes before each deletion,
@@ -23,8 +23,8 @@ type carrier interface {
 const tombstone = "deleted"
 
 type cookieCarrier struct {
-	name, clockName string // clockName is empty in stateful mode
-	attributes      string // with its leading separator
+	name, idleClockName string // idleClockName is empty in stateful mode
+	attributes          string // with its leading separator
 }
 
 func newCookieCarrier(name, attributes string, stateless bool) (carrier, error) {
@@ -33,7 +33,7 @@ func newCookieCarrier(name, attributes string, stateless bool) (carrier, error) 
 	}
 	c := &cookieCarrier{name: name}
 	if stateless {
-		c.clockName = name + clockSuffix
+		c.idleClockName = name + clockSuffix
 	}
 	for attribute := range strings.SplitSeq(attributes, ";") {
 		attribute = strings.Trim(attribute, " ")
@@ -51,12 +51,12 @@ func newCookieCarrier(name, attributes string, stateless bool) (carrier, error) 
 	return c, nil
 }
 
-func (c *cookieCarrier) read(ctx context.Context) (token, clock string) {
-	headers := incoming(ctx, "cookie")
-	if token = findCookie(headers, c.name); token != "" && c.clockName != "" {
-		clock = findCookie(headers, c.clockName)
+func (c *cookieCarrier) read(ctx context.Context) (token, idleClock string) {
+	headers := metadata.ValueFromIncomingContext(ctx, "cookie")
+	if token = findCookie(headers, c.name); token != "" && c.idleClockName != "" {
+		idleClock = findCookie(headers, c.idleClockName)
 	}
-	return token, clock
+	return token, idleClock
 }
 
 // findCookie returns the first copy of a cookie, or "" if there is none or it
@@ -93,10 +93,10 @@ func tokenIn(value string) string {
 	return value
 }
 
-func (c *cookieCarrier) render(change bridge.Change) metadata.MD {
+func (c *cookieCarrier) render(change engine.Change) metadata.MD {
 	var lines []string
 	if change.Clear {
-		for _, name := range []string{c.name, c.clockName} {
+		for _, name := range []string{c.name, c.idleClockName} {
 			if name != "" {
 				// Max-Age goes first, since C++ misses it after Secure or HttpOnly.
 				lines = append(lines, name+"="+tombstone+c.attributes, name+"=; Max-Age=0"+c.attributes)
@@ -106,8 +106,8 @@ func (c *cookieCarrier) render(change bridge.Change) metadata.MD {
 	if change.Token != "" {
 		lines = append(lines, c.name+"="+change.Token+c.attributes)
 	}
-	if change.Clock != "" {
-		lines = append(lines, c.clockName+"="+change.Clock+c.attributes)
+	if change.IdleClock != "" {
+		lines = append(lines, c.idleClockName+"="+change.IdleClock+c.attributes)
 	}
 	return metadata.MD{"set-cookie": lines}
 }
@@ -128,13 +128,13 @@ func newHeaderCarrier(name string) (carrier, error) {
 }
 
 func (h headerCarrier) read(ctx context.Context) (token, _ string) {
-	if values := incoming(ctx, string(h)); len(values) > 0 {
+	if values := metadata.ValueFromIncomingContext(ctx, string(h)); len(values) > 0 {
 		token = tokenIn(values[0])
 	}
 	return token, ""
 }
 
-func (h headerCarrier) render(change bridge.Change) metadata.MD {
+func (h headerCarrier) render(change engine.Change) metadata.MD {
 	return metadata.MD{string(h): {change.Token}}
 }
 
@@ -143,7 +143,7 @@ type bearerCarrier struct{}
 // read takes the last authorization, since arrow-go's client appends that of
 // each login to those before it.
 func (bearerCarrier) read(ctx context.Context) (token, _ string) {
-	if values := incoming(ctx, "authorization"); len(values) > 0 {
+	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
 		if scheme, rest, _ := strings.Cut(values[len(values)-1], " "); strings.EqualFold(scheme, "Bearer") {
 			token = strings.TrimSpace(rest)
 		}
@@ -152,7 +152,7 @@ func (bearerCarrier) read(ctx context.Context) (token, _ string) {
 }
 
 // render sends nothing for a deletion: no client knows how to drop a bearer token.
-func (bearerCarrier) render(change bridge.Change) metadata.MD {
+func (bearerCarrier) render(change engine.Change) metadata.MD {
 	if change.Token == "" {
 		return nil
 	}

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/flightsession/flightsession/internal/bridge"
+	"github.com/flightsession/flightsession/internal/engine"
 )
 
 const (
@@ -66,7 +66,7 @@ type Config struct {
 }
 
 // carrier checks c and returns the carrier that it describes.
-func (c Config) carrier(traits bridge.Traits) (carrier, error) {
+func (c Config) carrier(traits engine.Traits) (carrier, error) {
 	cookie := c.Cookie != "" || c.CookieAttributes != ""
 	switch {
 	case c.Start < StartOnWrite || c.Start > StartOnUnary:

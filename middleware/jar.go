@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/flightsession/flightsession/internal/bridge"
+	"github.com/flightsession/flightsession/internal/fault"
 )
 
 // A Jar keeps the cookies of any Flight server for a client, and so its
@@ -163,8 +163,8 @@ func IsSessionLost(err error) bool {
 		return false
 	}
 	for _, detail := range s.Details() {
-		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == bridge.ErrorDomain {
-			return info.GetReason() == bridge.ReasonLost
+		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == fault.Domain {
+			return info.GetReason() == fault.InfoLost
 		}
 	}
 	return (s.Code() == codes.NotFound || s.Code() == codes.InvalidArgument) &&

@@ -10,7 +10,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/flightsession/flightsession/internal/bridge"
+	"github.com/flightsession/flightsession/internal/engine"
+	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/flightmsg"
 	"github.com/flightsession/flightsession/session"
 )
@@ -27,23 +28,24 @@ type ServerInterceptors = struct {
 //
 // A handler's panic goes on to outer interceptors, with the session intact.
 func Server(m *session.Manager, cfg Config) (ServerInterceptors, error) {
-	engine := bridge.EngineOf(m)
-	if engine == nil {
+	manager := (*engine.Manager)(m)
+	traits, valid := manager.Traits()
+	if !valid {
 		return ServerInterceptors{}, errors.New("middleware: the manager must come from session.NewStateful or session.NewStateless")
 	}
-	carrier, err := cfg.carrier(engine.Traits())
+	carrier, err := cfg.carrier(traits)
 	if err != nil {
 		return ServerInterceptors{}, err
 	}
-	s := &server{cfg: cfg, engine: engine, carrier: carrier, render: carrier.render}
+	s := &server{cfg: cfg, manager: manager, carrier: carrier, render: carrier.render}
 	return ServerInterceptors{Stream: s.stream, Unary: s.unary}, nil
 }
 
 type server struct {
 	cfg     Config
-	engine  bridge.Engine
+	manager *engine.Manager
 	carrier carrier
-	render  func(bridge.Change) metadata.MD
+	render  func(engine.Change) metadata.MD
 }
 
 func (s *server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
@@ -86,7 +88,7 @@ func (s *server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServ
 	return runStream(srv, stream, call, handler)
 }
 
-func runStream(srv any, stream grpc.ServerStream, call bridge.Call, handler grpc.StreamHandler) error {
+func runStream(srv any, stream grpc.ServerStream, call *engine.Call, handler grpc.StreamHandler) error {
 	err := handler(srv, &serverStream{stream, call})
 	// Even if err is nil: a handler that stops at its context's end and reports
 	// success has sent only part of its result.
@@ -97,21 +99,21 @@ func runStream(srv any, stream grpc.ServerStream, call bridge.Call, handler grpc
 }
 
 // begin starts a call, with the token that it carries or without.
-func (s *server) begin(ctx context.Context, method string, withToken bool) (bridge.Call, error) {
-	r := bridge.Request{Render: s.render, Login: s.cfg.Bearer != nil, Handshake: method == flightmsg.Handshake}
+func (s *server) begin(ctx context.Context, method string, withToken bool) (*engine.Call, error) {
+	r := engine.Request{Render: s.render, Bearer: s.cfg.Bearer != nil, Handshake: method == flightmsg.Handshake}
 	if withToken {
-		r.Token, r.Clock = s.carrier.read(ctx)
+		r.Token, r.IdleClock = s.carrier.read(ctx)
 	}
 	if method == flightmsg.DoGet {
-		r.Snapshot, _ = ctx.Value(bridge.SnapshotKey{}).(string)
+		r.Snapshot = engine.SnapshotIn(ctx)
 	}
-	if r.Login && r.Token == "" {
+	if r.Bearer && r.Token == "" {
 		var err error
 		if r.Principal, err = s.cfg.Bearer(ctx); err != nil {
-			return nil, bridge.Unauthenticated(err)
+			return nil, fault.Unauthenticated(err)
 		}
 	}
-	return s.engine.Begin(ctx, r)
+	return s.manager.Begin(ctx, r)
 }
 
 // handshake lets a client with a lost session log in again.
@@ -167,7 +169,7 @@ func (s *server) refuseAction(stream grpc.ServerStream, lost error) error {
 }
 
 func (s *server) clear(ctx context.Context) {
-	deletion := s.render(bridge.Change{Clear: true})
+	deletion := s.render(engine.Change{Clear: true})
 	// These fail only if the headers have left or the client has.
 	_ = grpc.SetHeader(ctx, deletion)
 	_ = grpc.SetTrailer(ctx, deletion)
@@ -176,7 +178,7 @@ func (s *server) clear(ctx context.Context) {
 // A serverStream puts the session's cookie in the headers just before they leave.
 type serverStream struct {
 	grpc.ServerStream
-	call bridge.Call
+	call *engine.Call
 }
 
 func (s *serverStream) Context() context.Context { return s.call }

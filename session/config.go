@@ -5,8 +5,10 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"math"
 	"time"
+
+	"github.com/flightsession/flightsession/internal/engine"
+	"github.com/flightsession/flightsession/internal/record"
 )
 
 // Config tunes a [Manager]. The zero value is a sound choice.
@@ -68,24 +70,20 @@ type Config struct {
 
 const minTimeout = 100 * time.Millisecond
 
-// resolve checks c and fills in its defaults.
-func (c *Config) resolve(defaultMaxBytes int) error {
+// resolve checks c and returns it with its defaults.
+func (c Config) resolve(defaultMaxBytes int) (engine.Config, error) {
 	for name, value := range map[string]int64{
 		"UnclaimedTimeout": int64(c.UnclaimedTimeout), "MaxPerPrincipal": int64(c.MaxPerPrincipal),
 		"MaxOptions": int64(c.MaxOptions), "MaxBytes": int64(c.MaxBytes), "StoreTimeout": int64(c.StoreTimeout),
 		"CheckInterval": int64(c.CheckInterval), "FinalizeTimeout": int64(c.FinalizeTimeout),
 	} {
 		if value < 0 {
-			return fmt.Errorf("session: Config.%s is negative", name)
+			return engine.Config{}, fmt.Errorf("session: Config.%s is negative", name)
 		}
 	}
 	c.IdleTimeout = cmp.Or(c.IdleTimeout, 2*time.Hour)
 	c.Lifetime = cmp.Or(c.Lifetime, 24*time.Hour)
-	c.MaxOptions = cmp.Or(c.MaxOptions, 1024)
-	c.MaxBytes = cmp.Or(c.MaxBytes, defaultMaxBytes)
-	c.StoreTimeout = cmp.Or(c.StoreTimeout, 3*time.Second)
 	c.CheckInterval = cmp.Or(c.CheckInterval, 2*time.Second)
-	c.FinalizeTimeout = cmp.Or(c.FinalizeTimeout, 10*time.Second)
 	for name, timeout := range map[string]time.Duration{
 		"IdleTimeout": c.IdleTimeout, "Lifetime": c.Lifetime, "UnclaimedTimeout": c.UnclaimedTimeout,
 	} {
@@ -93,65 +91,20 @@ func (c *Config) resolve(defaultMaxBytes int) error {
 			continue
 		}
 		if timeout < minTimeout {
-			return fmt.Errorf("session: Config.%s is %v, below the minimum of %v; is its unit missing?", name, timeout, minTimeout)
+			return engine.Config{}, fmt.Errorf("session: Config.%s is %v, below the minimum of %v; is its unit missing?", name, timeout, minTimeout)
 		}
 		c.CheckInterval = min(c.CheckInterval, timeout/10)
 	}
-	return nil
-}
-
-// never is the deadline of what does not expire.
-const never = math.MaxInt64
-
-// An expiry is the policy on time, in milliseconds, with 0 for "off".
-//
-// Noting every use would make every read a write. Instead a use is noted once
-// the last note is a sixth of the idle timeout old, and a session lasts 1.2
-// timeouts from its last note.
-type expiry struct {
-	idle, lifetime, unclaimed int64
-	refresh                   int64 // the age at which a note is renewed
-}
-
-func newExpiry(c Config) expiry {
-	idle := max(c.IdleTimeout.Milliseconds(), 0)
-	return expiry{
-		idle:      idle + idle/5,
-		lifetime:  max(c.Lifetime.Milliseconds(), 0),
-		unclaimed: c.UnclaimedTimeout.Milliseconds(),
-		refresh:   cmp.Or(idle/6, (20 * time.Minute).Milliseconds()),
-	}
-}
-
-// deadline returns when r ends if it is not used again.
-func (e expiry) deadline(r *record) int64 {
-	deadline := int64(never)
-	if e.lifetime != 0 {
-		deadline = r.created + e.lifetime
-	}
-	if e.idle != 0 {
-		deadline = min(deadline, r.used+e.idle)
-	}
-	if r.unclaimed && e.unclaimed != 0 {
-		deadline = min(deadline, r.used+e.unclaimed+e.unclaimed/5)
-	}
-	return deadline
-}
-
-// due reports whether a use at now must be noted.
-func (e expiry) due(r *record, now int64) bool {
-	age := now - r.used
-	return age > e.refresh || r.unclaimed && e.unclaimed != 0 && age > e.unclaimed/6
-}
-
-func (e expiry) outlived(created, now int64) bool {
-	return e.lifetime != 0 && now >= created+e.lifetime
-}
-
-// cause returns why a session that has expired did.
-func (e expiry) cause(created, now int64) Reason {
-	if e.outlived(created, now) {
-		return ReasonLifetime
-	}
-	return ReasonIdle
+	return engine.Config{
+		Principal:       c.Principal,
+		Expiry:          record.NewExpiry(c.IdleTimeout, c.Lifetime, c.UnclaimedTimeout),
+		MaxSessions:     c.MaxSessions,
+		MaxPerPrincipal: c.MaxPerPrincipal,
+		MaxOptions:      cmp.Or(c.MaxOptions, 1024),
+		MaxBytes:        cmp.Or(c.MaxBytes, defaultMaxBytes),
+		StoreTimeout:    cmp.Or(c.StoreTimeout, 3*time.Second),
+		CheckInterval:   c.CheckInterval,
+		FinalizeTimeout: cmp.Or(c.FinalizeTimeout, 10*time.Second),
+		Logger:          c.Logger,
+	}, nil
 }

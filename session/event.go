@@ -2,10 +2,9 @@ package session
 
 import (
 	"context"
-	"errors"
-	"log/slog"
-	"slices"
 	"time"
+
+	"github.com/flightsession/flightsession/internal/event"
 )
 
 // A Reason says why a session ended or was refused. Later releases may add more.
@@ -71,100 +70,18 @@ type Event struct {
 	Err           error
 }
 
-type hook = func(context.Context, Event)
-
 // Observe has f called for each later event, with the call's context if there
 // is one. f runs concurrently and in line with the call, so it must be quick,
 // and must not change the session. A panic in f is logged. stop removes f,
 // which may still get an event that is under way.
 func (m *Manager) Observe(f func(context.Context, Event)) (stop func()) {
-	if f != nil {
-		m.editHooks(func(hooks []*hook) []*hook { return append(hooks, &f) })
+	if f == nil {
+		return func() {}
 	}
-	return func() {
-		m.editHooks(func(hooks []*hook) []*hook {
-			return slices.DeleteFunc(hooks, func(h *hook) bool { return h == &f })
+	return m.engine().Events().Observe(func(ctx context.Context, e event.Event) {
+		f(ctx, Event{
+			Kind: EventKind(e.Kind), ID: e.ID, Principal: e.Principal, Reason: Reason(e.Reason),
+			Op: e.Op, Duration: e.Duration, Size: e.Size, Err: e.Err,
 		})
-	}
-}
-
-// editHooks replaces the hooks with what edit makes of a copy.
-func (m *Manager) editHooks(edit func([]*hook) []*hook) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var hooks []*hook
-	if old := m.hooks.Load(); old != nil {
-		hooks = slices.Clone(*old)
-	}
-	if hooks = edit(hooks); len(hooks) == 0 {
-		m.hooks.Store(nil)
-	} else {
-		m.hooks.Store(&hooks)
-	}
-}
-
-func (m *Manager) observed() bool { return m.hooks.Load() != nil }
-
-func (m *Manager) emit(ctx context.Context, e Event) {
-	m.log(ctx, e)
-	if hooks := m.hooks.Load(); hooks != nil {
-		for _, f := range *hooks {
-			m.runHook(ctx, *f, e)
-		}
-	}
-}
-
-func (m *Manager) runHook(ctx context.Context, f hook, e Event) {
-	defer func() {
-		if p := recover(); p != nil {
-			m.logger().ErrorContext(ctx, "session event hook panicked", "event", e.Kind, "panic", p)
-		}
-	}()
-	f(ctx, e)
-}
-
-// refused reports err if it is a refusal, and returns it.
-func (m *Manager) refused(ctx context.Context, principal string, err error) error {
-	if f, ok := errors.AsType[*failure](err); ok {
-		m.emit(ctx, Event{Kind: EventRefused, Principal: principal, Reason: f.reason, Err: err})
-	}
-	return err
-}
-
-func (m *Manager) logger() *slog.Logger {
-	if m.cfg.Logger != nil {
-		return m.cfg.Logger
-	}
-	return slog.Default()
-}
-
-func (m *Manager) log(ctx context.Context, e Event) {
-	level, message := slog.LevelDebug, ""
-	switch e.Kind {
-	case EventStarted:
-		message = "session started"
-	case EventEnded:
-		message = "session ended"
-	case EventRefused:
-		message = "session refused"
-	case EventLateCookie:
-		level, message = slog.LevelWarn, "session cookie missed the headers; Java and C# clients will not see it"
-	case EventFinalizerFailed:
-		level, message = slog.LevelError, "session resource did not close cleanly"
-	case EventStore:
-		if e.Err != nil {
-			level, message = slog.LevelError, "session store failed"
-		}
-	}
-	if message == "" || !m.logger().Enabled(ctx, level) {
-		return
-	}
-	attrs := slices.DeleteFunc([]slog.Attr{
-		slog.String("session", e.ID), slog.String("principal", e.Principal),
-		slog.String("reason", string(e.Reason)), slog.String("op", e.Op),
-	}, func(a slog.Attr) bool { return a.Value.String() == "" })
-	if e.Err != nil {
-		attrs = append(attrs, slog.String("error", e.Err.Error()))
-	}
-	m.logger().LogAttrs(ctx, level, message, attrs...)
+	})
 }

@@ -15,7 +15,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/flightsession/flightsession/internal/bridge"
 	"github.com/flightsession/flightsession/internal/seal"
 	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/internal/testkit/sessioncall"
@@ -111,7 +110,7 @@ func FuzzRecord(f *testing.F) {
 	store, keys := new(oneRecordStore), []session.Key{session.NewKey()}
 	stateful := interceptorOf(f, ft.Must(session.NewStateful(store, cfg)))
 	stateless := interceptorOf(f, ft.Must(session.NewStateless(keys, cfg)))
-	ring := ft.Must(bridge.RingOf(keys))
+	ring := ft.Must(seal.NewRing(keys))
 	f.Add([]byte("\x08\x01\x32\x01i\x52\x0a\x0a\x08\x0a\x01a\x12\x03\x0a\x01x\x5a\x0b\x0a\x09\x0a\x01b\x12\x04\x2a\x02\x0a\x00\x78\x01"))
 	f.Add([]byte("\x08\x01\x4a\x06killed"))
 	f.Add([]byte("\x08\x01\x52\x12\x0a\x07\x0a\x01z\x12\x02\x10\x01\x0a\x07\x0a\x01m\x12\x02\x10\x01")) // out of order

@@ -18,29 +18,17 @@ import (
 
 // A Key seals tokens and tickets. Printing, logging or marshalling one shows
 // nothing of it. The zero Key is not valid.
-type Key struct {
-	secret func() [seal.KeySize]byte // a func, which reflection cannot print
-}
-
-func keyOf(secret [seal.KeySize]byte) Key {
-	return Key{func() [seal.KeySize]byte { return secret }}
-}
+type Key seal.Key
 
 // NewKey returns a random key.
 func NewKey() Key {
 	var secret [seal.KeySize]byte
 	rand.Read(secret[:]) //nolint:errcheck // It never fails.
-	return keyOf(secret)
+	return Key(seal.KeyOf(secret))
 }
 
 // Reveal returns the key as a line of a key file, or "" for the zero Key.
-func (k Key) Reveal() string {
-	if k.secret == nil {
-		return ""
-	}
-	secret := k.secret()
-	return base64.StdEncoding.EncodeToString(secret[:])
-}
+func (k Key) Reveal() string { return base64.StdEncoding.EncodeToString(seal.Key(k).Secret()) }
 
 // Format prints a placeholder.
 func (Key) Format(f fmt.State, _ rune) { fmt.Fprint(f, "session.Key{…}") }
@@ -90,7 +78,7 @@ func ParseKeys(text []byte) ([]Key, error) {
 		if len(secret) != seal.KeySize {
 			return nil, fmt.Errorf("session: line %d holds %d bytes, and a key is %d bytes in base64", i+1, len(secret), seal.KeySize)
 		}
-		keys = append(keys, keyOf([seal.KeySize]byte(secret)))
+		keys = append(keys, Key(seal.KeyOf([seal.KeySize]byte(secret))))
 	}
 	if len(keys) == 0 {
 		return nil, errors.New("session: there is no key; make one with `flightsession keygen`")
@@ -99,17 +87,3 @@ func ParseKeys(text []byte) ([]Key, error) {
 }
 
 var toStandardBase64 = strings.NewReplacer("-", "+", "_", "/")
-
-func newRing(keys []Key) (*seal.Ring, error) {
-	if len(keys) == 0 {
-		return nil, errors.New("session: at least one key is needed")
-	}
-	secrets := make([][seal.KeySize]byte, len(keys))
-	for i, key := range keys {
-		if key.secret == nil {
-			return nil, fmt.Errorf("session: key %d is the zero Key; use NewKey or ReadKeyFile", i+1)
-		}
-		secrets[i] = key.secret()
-	}
-	return seal.NewRing(secrets)
-}

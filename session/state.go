@@ -4,9 +4,14 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
+	"maps"
+	"slices"
 	"time"
 	"unicode/utf8"
 
+	"github.com/flightsession/flightsession/internal/engine"
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/wire"
 )
 
@@ -28,11 +33,19 @@ type State struct {
 	attempt       *attempt // nil outside Update
 }
 
-// An attempt is what one run of an Update function did besides its changes.
+// An attempt is one run of an Update function.
 type attempt struct {
-	wrote     bool
-	err       error
-	callbacks []func()
+	state State
+	engine.Draft
+	err error // why a change is not valid
+}
+
+func stateOf(s *record.Session) State {
+	state := State{ID: s.ID, Principal: s.Principal, options: s.Options, data: s.Data}
+	if s.ID != "" {
+		state.Created = time.UnixMilli(s.Created)
+	}
+	return state
 }
 
 // Option returns an option, or the zero Value if it is not set.
@@ -53,21 +66,26 @@ func (s State) Options() iter.Seq2[string, Value] {
 // name or text that is not UTF-8, makes [Update] fail: no client could read it.
 func (s *State) SetOption(name string, v Value) {
 	s.options = s.options.With(name, v.encoded)
+	s.noteOption(name, v)
+}
+
+// SetOptions is [State.SetOption] for each of changes. For many options it is much quicker.
+func (s *State) SetOptions(changes map[string]Value) {
+	var entries []byte
+	for _, name := range slices.Sorted(maps.Keys(changes)) {
+		entries = wire.AppendEntry(entries, name, changes[name].encoded)
+		s.noteOption(name, changes[name])
+	}
+	s.options = s.options.Merge(wire.Map(wire.Own(entries)))
+}
+
+func (s *State) noteOption(name string, v Value) {
 	if s.attempt == nil {
 		return
 	}
-	s.attempt.wrote = true
+	s.attempt.Wrote = true
 	if name == "" || !utf8.ValidString(name) || !wire.ValidText(v.encoded) {
-		s.attempt.err = invalid("option %.64q needs a name, and its name and text must be UTF-8", name)
-	}
-}
-
-func (s *State) mergeOptions(changes wire.Map) {
-	if changes == "" {
-		return
-	}
-	if s.options = s.options.Merge(changes); s.attempt != nil {
-		s.attempt.wrote = true
+		s.attempt.err = fault.Invalid("option %.64q needs a name, and its name and text must be UTF-8", name)
 	}
 }
 
@@ -79,7 +97,7 @@ func (s State) Data(name string) Value { return Value{s.data.Get(name)} }
 func (s *State) SetData(name string, v Value) {
 	s.data = s.data.With(name, v.encoded)
 	if s.attempt != nil {
-		s.attempt.wrote = true
+		s.attempt.Wrote = true
 	}
 }
 
@@ -88,7 +106,7 @@ func (s *State) SetData(name string, v Value) {
 // State that did not come from Update. Callbacks run in order, under no lock.
 func (s *State) AfterCommit(f func()) {
 	if s.attempt != nil && f != nil {
-		s.attempt.callbacks = append(s.attempt.callbacks, f)
+		s.attempt.AfterCommit = append(s.attempt.AfterCommit, f)
 	}
 }
 

@@ -2,8 +2,9 @@ package session
 
 import (
 	"context"
-	"errors"
 	"time"
+
+	"github.com/flightsession/flightsession/internal/fault"
 )
 
 // A Record is what a [Store] keeps under one key.
@@ -78,8 +79,8 @@ type BatchLoader interface {
 
 // The answers of a [Store] that are not failures. They may be wrapped.
 var (
-	ErrNoRecord = errors.New("session: no such record")
-	ErrConflict = errors.New("session: the record has another revision")
-	ErrTotalCap = errors.New("session: the store is at its cap")
-	ErrOwnerCap = errors.New("session: the owner is at its cap")
+	ErrNoRecord = fault.ErrNoRecord
+	ErrConflict = fault.ErrConflict
+	ErrTotalCap = fault.ErrTotalCap
+	ErrOwnerCap = fault.ErrOwnerCap
 )

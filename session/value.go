@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/wire"
 )
 
@@ -49,16 +50,16 @@ func ValueOf(v any) (Value, error) {
 	if m, ok := v.(proto.Message); ok && proto.MessageName(m) == "arrow.flight.protocol.SessionOptionValue" {
 		b, err := proto.Marshal(m)
 		if err != nil {
-			return Value{}, invalid("%v", err)
+			return Value{}, fault.Invalid("%v", err)
 		}
 		var known bool
 		if v, known, _ = wire.DecodeValue(wire.Own(b)); !known {
-			return Value{}, invalid("the value has a type that this release does not know")
+			return Value{}, fault.Invalid("the value has a type that this release does not know")
 		}
 	}
 	encoded, ok := wire.EncodeValue(v)
 	if !ok {
-		return Value{}, invalid("a value cannot be a %T; use string, bool, int64, float64 or []string", v)
+		return Value{}, fault.Invalid("a value cannot be a %T; use string, bool, int64, float64 or []string", v)
 	}
 	return Value{encoded}, nil
 }

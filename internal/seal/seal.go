@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -46,25 +47,49 @@ var (
 
 var encoding = base64.RawURLEncoding.Strict()
 
-type key struct {
+// A Key is a secret. It is held in a function, which reflection cannot print.
+type Key struct {
+	secret func() [KeySize]byte
+}
+
+// KeyOf returns the key with that secret.
+func KeyOf(secret [KeySize]byte) Key { return Key{func() [KeySize]byte { return secret }} }
+
+// Secret returns the key's bytes, or nil for the zero Key.
+func (k Key) Secret() []byte {
+	if k.secret == nil {
+		return nil
+	}
+	secret := k.secret()
+	return secret[:]
+}
+
+type ringKey struct {
 	id   [idSize]byte
 	aead cipher.AEAD
 }
 
 // A Ring seals with its first key and opens with any. It is safe for
 // concurrent use.
-type Ring struct{ keys []key }
+type Ring struct{ keys []ringKey }
 
-// NewRing returns a ring of at least one key.
-func NewRing(secrets [][KeySize]byte) (*Ring, error) {
+// NewRing returns a ring of at least one key. K is [Key], or session.Key.
+func NewRing[K ~struct{ secret func() [KeySize]byte }](keys []K) (*Ring, error) {
+	if len(keys) == 0 {
+		return nil, errors.New("session: at least one key is needed")
+	}
 	ring := new(Ring)
-	for _, secret := range secrets {
-		aead, err := chacha20poly1305.NewX(secret[:])
+	for i, key := range keys {
+		secret := Key(key).Secret()
+		if secret == nil {
+			return nil, fmt.Errorf("session: key %d is the zero Key; use NewKey or ReadKeyFile", i+1)
+		}
+		aead, err := chacha20poly1305.NewX(secret)
 		if err != nil {
 			return nil, err
 		}
-		sum := sha256.Sum256(append([]byte("flightsession v1 key id"), secret[:]...))
-		ring.keys = append(ring.keys, key{[idSize]byte(sum[:]), aead})
+		sum := sha256.Sum256(append([]byte("flightsession v1 key id"), secret...))
+		ring.keys = append(ring.keys, ringKey{[idSize]byte(sum[:]), aead})
 	}
 	return ring, nil
 }
@@ -123,5 +148,5 @@ func (r *Ring) Open(purpose Purpose, text string) (string, error) {
 
 // idRecurs reports whether a later key has the id of key i.
 func (r *Ring) idRecurs(i int) bool {
-	return slices.ContainsFunc(r.keys[i+1:], func(k key) bool { return k.id == r.keys[i].id })
+	return slices.ContainsFunc(r.keys[i+1:], func(k ringKey) bool { return k.id == r.keys[i].id })
 }

@@ -93,6 +93,9 @@ func appendVarint(b []byte, num uint64) []byte {
 	return protowire.AppendVarint(b, num)
 }
 
+// VarintSize returns the length of num as a varint.
+func VarintSize(num uint64) int { return protowire.SizeVarint(num) }
+
 // View returns the bytes of s without a copy. They must not be changed.
 func View(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
 

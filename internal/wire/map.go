@@ -17,24 +17,9 @@ const (
 	entryValue = 2<<3 | Bytes
 )
 
-// usual returns where the first entry's name and value end, if it is short and
-// holds just those two in order, as most do. Otherwise it returns zeros.
-func (m Map) usual() (mid, end int) {
-	if len(m) >= 6 && m[0] == byte(mapEntry) && m[1] < 0x80 && m[2] == byte(entryName) {
-		mid, end = 4+int(m[3]), 2+int(m[1])
-		if end <= len(m) && mid+2 <= end && m[mid] == byte(entryValue) && mid+2+int(m[mid+1]) == end {
-			return mid, end
-		}
-	}
-	return 0, 0
-}
-
 // first splits off the first field. tag is mapEntry for a sound entry, and 0
 // for malformed input.
 func (m Map) first() (tag Tag, name, value string, rest Map) {
-	if mid, end := m.usual(); end > 0 {
-		return mapEntry, string(m[4:mid]), string(m[mid+2 : end]), m[end:]
-	}
 	tag, entry, _, after := Next(string(m))
 	for tag == mapEntry && entry != "" {
 		field, text, _, more := Next(entry)
@@ -114,11 +99,6 @@ func (m Map) find(name string) (start, end int, value string) {
 // Get returns name's encoded value, or "".
 func (m Map) Get(name string) string {
 	for m != "" {
-		// Most entries differ from name in length or in the last byte.
-		if mid, end := m.usual(); end > 0 && (mid-4 != len(name) || name != "" && m[mid-1] != name[len(name)-1]) {
-			m = m[end:]
-			continue
-		}
 		tag, key, value, rest := m.first()
 		if key == name && tag == mapEntry {
 			return value

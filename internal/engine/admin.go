@@ -1,0 +1,216 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/flightsession/flightsession/internal/event"
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/live"
+	"github.com/flightsession/flightsession/internal/record"
+)
+
+// An adminMode is what each mode does for an operator.
+type adminMode interface {
+	list(ctx context.Context, q Query) (page []Info, next string, err error)
+	count(ctx context.Context) (int, error)
+	// kill makes session id unusable on every replica, and returns what it knows of it.
+	kill(ctx context.Context, id string) (principal string, found bool, err error)
+	killPrincipal(ctx context.Context, principal string) (killed int, err error)
+}
+
+// Info has the fields of session.Info.
+type Info struct {
+	ID, Principal     string
+	Created, LastUsed time.Time
+	Calls             int
+}
+
+// A Query has the fields of session.Query.
+type Query struct {
+	Principal, Cursor string
+	Limit             int
+}
+
+// List is session.Manager's.
+func (m *Manager) List(ctx context.Context, q Query) (page []Info, next string, err error) {
+	page, next, err = m.mode.list(ctx, q)
+	return page, next, withCause(err)
+}
+
+// Count is session.Manager's.
+func (m *Manager) Count(ctx context.Context) (int, error) {
+	count, err := m.mode.count(ctx)
+	return count, withCause(err)
+}
+
+// Kill is session.Manager's.
+func (m *Manager) Kill(ctx context.Context, id string) (bool, error) {
+	if _, err := hex.DecodeString(id); err != nil || len(id) != record.IDLength {
+		// The text is not shown, in case it is a token.
+		return false, fault.Invalid("a session id is %d hexadecimal digits", record.IDLength)
+	}
+	found, err := m.killEverywhere(ctx, strings.ToLower(id))
+	return found, withCause(err)
+}
+
+// KillPrincipal is session.Manager's.
+func (m *Manager) KillPrincipal(ctx context.Context, principal string) (int, error) {
+	if principal == "" {
+		return 0, fault.Invalid("the principal is empty")
+	}
+	killed, err := m.mode.killPrincipal(ctx, principal)
+	return killed, withCause(err)
+}
+
+func (m *Manager) killEverywhere(ctx context.Context, id string) (bool, error) {
+	principal, found, err := m.mode.kill(ctx, id)
+	if found {
+		m.killHere(ctx, id, principal)
+	}
+	return found, err
+}
+
+func (m *Manager) killHere(ctx context.Context, id, principal string) {
+	m.registry.End(id, live.Ending{Reason: fault.Killed, At: live.JustNow})
+	m.events.Emit(ctx, event.Event{Kind: event.Ended, ID: id, Principal: principal, Reason: fault.Killed})
+}
+
+// withCause adds the store's own words, which an operator needs and a client is not shown.
+func withCause(err error) error {
+	if e, ok := errors.AsType[*fault.Error](err); ok && e.Cause != nil {
+		return fmt.Errorf("%w (%s)", err, e.Cause.Error())
+	}
+	return err
+}
+
+var (
+	errCannotList  = fault.Unsupported("listing needs stateful mode and a store that is a Lister")
+	errCannotCount = fault.Unsupported("counting needs stateful mode and a store that is a Capper")
+	errCannotKill  = fault.Unsupported("a stateless session can be killed only with Config.Revocations")
+)
+
+func (m *stateful) list(ctx context.Context, q Query) (page []Info, next string, err error) {
+	ids, next, err := m.listIDs(ctx, q)
+	for _, id := range ids {
+		var s record.Session
+		now := record.Now()
+		if err := m.load(ctx, id, now, &s); errors.Is(err, fault.ErrLost) {
+			continue
+		} else if err != nil {
+			return nil, "", fmt.Errorf("session %s: %w", id, err)
+		}
+		running, _ := m.registry.Activity(id)
+		if running > 0 {
+			s.Used = now
+		}
+		page = append(page, Info{id, strings.Clone(s.Principal), time.UnixMilli(s.Created), time.UnixMilli(s.Used), running})
+	}
+	return page, next, err
+}
+
+func (m *stateful) listIDs(ctx context.Context, q Query) (ids []string, next string, err error) {
+	if m.storage.Store.List == nil {
+		return nil, "", errCannotList
+	}
+	if q.Limit < 0 {
+		return nil, "", fault.Invalid("Query.Limit is negative")
+	}
+	var owner string
+	if q.Principal != "" {
+		owner = record.Digest(q.Principal)
+	}
+	if err := m.storage.Do(ctx, "list", func(ctx context.Context) (err error) {
+		ids, next, err = m.storage.Store.List(ctx, owner, q.Cursor, cmp.Or(q.Limit, 100))
+		return err
+	}); err != nil {
+		return nil, "", err
+	}
+	return ids, next, nil
+}
+
+func (m *stateful) count(ctx context.Context) (count int, err error) {
+	if m.storage.Store.Count == nil {
+		return 0, errCannotCount
+	}
+	err = m.storage.Do(ctx, "count", func(ctx context.Context) (err error) {
+		count, err = m.storage.Store.Count(ctx)
+		return err
+	})
+	return count, err
+}
+
+func (m *stateful) kill(ctx context.Context, id string) (string, bool, error) {
+	for attempt := 0; ; attempt++ {
+		var s record.Session
+		now := record.Now()
+		if err := m.storage.Load(ctx, id, now, &s); errors.Is(err, fault.ErrNoRecord) || err == nil && s.Ended != "" {
+			return "", false, nil
+		} else if err != nil {
+			return "", false, err
+		}
+		marker := record.Session{ID: id, Ended: fault.Killed, Rev: s.Rev, Expires: now + killMarkerLife.Milliseconds()}
+		if err := m.storage.Save(ctx, &marker, true, now); !errors.Is(err, fault.ErrConflict) {
+			return s.Principal, err == nil, err
+		}
+		if err := backOff(ctx, attempt); err != nil {
+			return "", false, err
+		}
+	}
+}
+
+func (m *stateful) killPrincipal(ctx context.Context, principal string) (killed int, err error) {
+	for q := (Query{Principal: principal}); ; {
+		var ids []string
+		if ids, q.Cursor, err = m.listIDs(ctx, q); err != nil {
+			return killed, err
+		}
+		for _, id := range ids {
+			if found, err := m.killEverywhere(ctx, id); err != nil {
+				return killed, err
+			} else if found {
+				killed++
+			}
+		}
+		if q.Cursor == "" {
+			return killed, nil
+		}
+	}
+}
+
+func (*stateless) list(context.Context, Query) ([]Info, string, error) { return nil, "", errCannotList }
+func (*stateless) count(context.Context) (int, error)                  { return 0, errCannotCount }
+
+func (m *stateless) kill(ctx context.Context, id string) (string, bool, error) {
+	if !m.hasRevocations() {
+		return "", false, errCannotKill
+	}
+	first, err := m.revoke(ctx, revokedSession+id, record.Now(), fault.Killed)
+	return "", first, err
+}
+
+// killPrincipal can count only the sessions that are in use here.
+func (m *stateless) killPrincipal(ctx context.Context, principal string) (killed int, err error) {
+	if !m.hasRevocations() {
+		return 0, errCannotKill
+	}
+	now := record.Now()
+	if _, err := m.revoke(ctx, revokedPrincipal+record.Digest(principal), now, fault.Killed); err != nil {
+		return 0, err
+	}
+	for _, u := range m.registry.Usages(record.Never) {
+		if u.Principal == principal && u.Created <= now {
+			m.killHere(ctx, u.ID, principal)
+			killed++
+		}
+	}
+	// Times are whole milliseconds, and a session started after the return must
+	// fall after the marker.
+	time.Sleep(time.Millisecond)
+	return killed, nil
+}

@@ -1,0 +1,63 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"github.com/flightsession/flightsession/internal/event"
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/live"
+	"github.com/flightsession/flightsession/internal/record"
+)
+
+// Close is session.Close.
+func (c *Call) Close(ctx context.Context) error {
+	valuesClosed, err := c.close(ctx)
+	if valuesClosed != nil {
+		select {
+		case <-valuesClosed:
+		case <-ctx.Done():
+		}
+	}
+	return err
+}
+
+func (c *Call) close(ctx context.Context) (valuesClosed <-chan struct{}, err error) {
+	w, err := c.lockWrites(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer c.writing.Unlock()
+	s, err := c.Current()
+	switch {
+	case errors.Is(err, fault.ErrLost):
+		c.detach()
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case s.ID == "" && c.aside != nil:
+		// The caller has not shown that the session is theirs to end, so the
+		// client only forgets it.
+		c.aside = nil
+		c.Clear()
+		return nil, nil
+	case s.ID == "":
+		return nil, nil
+	}
+	if err := w.close(ctx, s); err != nil {
+		return nil, c.m.events.Refused(ctx, s.Principal, err)
+	}
+	hadEnded := c.detach()
+	_, valuesClosed = c.m.registry.End(s.ID, live.Ending{Reason: fault.Closed, At: live.JustNow})
+	if !hadEnded {
+		c.emit(ctx, event.Event{Kind: event.Ended, Reason: fault.Closed}, s)
+	}
+	return valuesClosed, nil
+}
+
+// detach leaves the call and its client with no session, and reports whether
+// something else had ended that session first.
+func (c *Call) detach() (hadEnded bool) {
+	c.Clear()
+	return c.m.registry.Detach(c.live(), &record.Session{Principal: c.request.Principal})
+}

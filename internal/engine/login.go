@@ -1,0 +1,75 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/live"
+	"github.com/flightsession/flightsession/internal/record"
+)
+
+var errNoPrincipal = status.Error(codes.Internal,
+	"session: Renew names a principal, so Config.Principal must be set to name it on later calls")
+
+// Renew is session.Renew.
+func (c *Call) Renew(ctx context.Context, principal string) error {
+	if principal != "" && !c.request.Bearer && c.m.cfg.Principal == nil {
+		return errNoPrincipal
+	}
+	return c.write(ctx, func(w writer, base *record.Session) (err error) {
+		c.SetPhase(live.Renewing)
+		defer c.SetPhase(live.Running)
+		if base.ID == "" && c.aside != nil {
+			if err := c.takeUpAside(principal); err != nil {
+				return err
+			}
+			base = c.Session()
+		}
+		w, _ = c.source.writer() // It is new if the call has just taken up a session.
+		next := *base
+		if next.Principal = principal; base.ID == "" {
+			return c.commit(ctx, w, base, &next)
+		}
+		if err = c.advance(base, &next); err == nil {
+			err = w.renew(ctx, c, base, &next)
+		}
+		return c.m.events.Refused(ctx, principal, err)
+	})
+}
+
+// setAside begins a Handshake with no session, and lets its client keep the
+// token in r. Arrow's authentication names no one until the Handshake is over,
+// so the session may well be this caller's.
+func (m *Manager) setAside(ctx context.Context, r Request) (*Call, error) {
+	c, err := m.begin(ctx, m.mode.newCall(), &Request{Render: r.Render, Handshake: true})
+	if err == nil {
+		c.aside = &r
+	}
+	return c, err
+}
+
+// takeUpAside gives c the session that it set aside, if that is principal's.
+func (c *Call) takeUpAside(principal string) error {
+	r := *c.aside
+	r.Principal, r.Handshake, r.Render = principal, false, nil
+	named, err := c.m.begin(c.Parent, c.m.mode.newCall(), &r)
+	if errors.Is(err, fault.ErrLost) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer named.End()
+	c.m.registry.Join(c.live(), named.Session().ID, live.Owner, named.Joined())
+	s, err := named.Current() // This comes after joining, so that one of the two calls sees a kill.
+	if err != nil {
+		c.m.registry.Leave(c.live(), 0)
+		return err
+	}
+	c.source = named.source
+	c.SetSession(s)
+	return nil
+}

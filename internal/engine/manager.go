@@ -1,0 +1,132 @@
+// Package engine runs a call: it finds the call's session, changes it, and
+// tells the client. Package session is its public face, and packages middleware
+// and flightsql drive it. docs/architecture.md follows a call through it.
+package engine
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/flightsession/flightsession/internal/event"
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/live"
+	"github.com/flightsession/flightsession/internal/record"
+	"github.com/flightsession/flightsession/internal/storage"
+)
+
+// Config is a session.Config that has been checked and given its defaults.
+type Config struct {
+	Principal                                    func(context.Context) (string, error)
+	Expiry                                       record.Expiry
+	MaxSessions, MaxPerPrincipal                 int
+	MaxOptions, MaxBytes                         int
+	StoreTimeout, CheckInterval, FinalizeTimeout time.Duration
+	Logger                                       *slog.Logger
+}
+
+// A Manager holds what the calls of one server share.
+type Manager struct {
+	cfg      Config
+	mode     mode
+	storage  storage.Storage // of sessions, or of a stateless manager's markers
+	events   event.Bus
+	registry live.Registry
+	checker  live.Checker
+	state    atomic.Int32 // serving, draining or stopped
+}
+
+// The states of a manager, in order.
+const (
+	serving = iota
+	draining
+	stopped
+)
+
+// A mode is where a manager keeps its sessions: stateful or stateless.
+type mode interface {
+	// newCall returns an empty call whose source is of this mode.
+	newCall() *Call
+	// encodedSize returns what s counts for against Config.MaxBytes.
+	encodedSize(s *record.Session) int
+	// check ends here those of the sessions that have ended, and keeps alive
+	// those that have a running call.
+	check(ctx context.Context, batch []live.Usage)
+	// stop ends whatever the mode does in the background.
+	stop()
+	ticketMode
+	adminMode
+}
+
+func newManager(store storage.Store, cfg Config) *Manager {
+	m := &Manager{cfg: cfg, events: event.Bus{Logger: cfg.Logger}}
+	m.storage = storage.Storage{
+		Store: store, Timeout: cfg.StoreTimeout, MaxSessions: cfg.MaxSessions, MaxPerPrincipal: cfg.MaxPerPrincipal, Events: &m.events,
+	}
+	m.registry.Values.Events, m.registry.Values.CloseTimeout = &m.events, cfg.FinalizeTimeout
+	m.checker.Registry, m.checker.Interval, m.checker.BatchSize = &m.registry, cfg.CheckInterval, 1
+	m.checker.Check = func(ctx context.Context, batch []live.Usage) { m.mode.check(ctx, batch) }
+	return m
+}
+
+// Traits are the facts about a manager that its transport depends on.
+type Traits struct {
+	Stateless, HasPrincipal bool
+	MaxOptions, MaxBytes    int
+}
+
+// Traits returns m's traits, and whether m came from a constructor.
+func (m *Manager) Traits() (_ Traits, valid bool) {
+	if m == nil || m.mode == nil {
+		return Traits{}, false
+	}
+	_, isStateless := m.mode.(*stateless)
+	return Traits{isStateless, m.cfg.Principal != nil, m.cfg.MaxOptions, m.cfg.MaxBytes}, true
+}
+
+// Events returns the bus of m's events.
+func (m *Manager) Events() *event.Bus { return &m.events }
+
+// Drain is session.Manager's.
+func (m *Manager) Drain(ctx context.Context) error {
+	m.state.CompareAndSwap(serving, draining)
+	return poll(ctx, func() bool {
+		calls, _ := m.registry.Busy()
+		return !calls
+	})
+}
+
+// Shutdown is session.Manager's.
+func (m *Manager) Shutdown(ctx context.Context) error {
+	m.state.Store(stopped)
+	if m.checker.Stop(); m.mode != nil {
+		m.mode.stop()
+	}
+	return poll(ctx, func() bool {
+		m.registry.EndAll()
+		calls, entries := m.registry.Busy()
+		return !calls && !entries && m.registry.Values.AllClosed() && m.checker.Done()
+	})
+}
+
+// mayStart returns why no session can start now, if none can.
+func (m *Manager) mayStart() error {
+	if m.state.Load() != serving {
+		return fault.Draining
+	}
+	return nil
+}
+
+func poll(ctx context.Context, done func() bool) error {
+	ticker := time.NewTicker(2 * time.Millisecond)
+	defer ticker.Stop()
+	for !done() {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}

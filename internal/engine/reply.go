@@ -1,0 +1,126 @@
+package engine
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/flightsession/flightsession/internal/event"
+)
+
+// A Change is what the client must learn from a call.
+type Change struct {
+	Token, IdleClock string
+	// Clear tells the client to forget its session.
+	Clear bool
+}
+
+// A reply holds a call's change until the headers leave. gRPC can add to headers
+// but not replace them, so waiting is what gives many writes one cookie.
+type reply struct {
+	state atomic.Int32 // empty, pending or flushed
+
+	mu       sync.Mutex
+	change   Change
+	rendered metadata.MD // change, as it was last flushed
+	late     bool        // The headers lack the latest token or deletion.
+}
+
+const (
+	empty = iota
+	pending
+	flushed
+)
+
+// set replaces what the client will be told.
+func (r *reply) set(change Change) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.change, r.late = change, true
+	r.state.Store(pending)
+}
+
+// addIdleClock adds to what the client will be told.
+func (r *reply) addIdleClock(idleClock string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.change.IdleClock = idleClock
+	r.state.Store(pending)
+}
+
+// flush puts a pending change in c's headers, and returns what its trailers need.
+func (r *reply) flush(c *Call) (trailer metadata.MD, late bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// A token of a session that has since ended would bring that session back.
+	if c.Ended() || c.request.Render == nil {
+		return nil, false
+	}
+	if r.state.CompareAndSwap(pending, flushed) {
+		if r.rendered = c.request.Render(r.change); grpc.SetHeader(c.Parent, r.rendered) == nil {
+			r.late = false
+		}
+	}
+	return r.rendered, r.late
+}
+
+// Clear tells the client to forget the session that it presented.
+func (c *Call) Clear() { c.reply.set(Change{Clear: true}) }
+
+// Flush puts any change in the headers. Call it just before they leave.
+func (c *Call) Flush() {
+	if c.reply.state.Load() == pending {
+		c.reply.flush(c)
+	}
+}
+
+func (c *Call) sendTrailers() {
+	if c.reply.state.Load() == empty {
+		return
+	}
+	if trailer, late := c.reply.flush(c); trailer != nil && grpc.SetTrailer(c.Parent, trailer) == nil && late {
+		c.emit(c.Parent, event.Event{Kind: event.LateCookie}, c.Session())
+	}
+}
+
+// interceptHeaders returns a value of the call's context. grpc.SendHeader finds
+// its stream there, so while a change is pending, the stream is one that flushes first.
+func (c *Call) interceptHeaders(value any) any {
+	if c.reply.state.Load() == pending {
+		if stream, ok := value.(grpc.ServerTransportStream); ok && !callerNeedsOwnStream() {
+			return flushingStream{stream, c}
+		}
+	}
+	return value
+}
+
+type flushingStream struct {
+	grpc.ServerTransportStream
+	call *Call
+}
+
+func (s flushingStream) SendHeader(md metadata.MD) error {
+	s.call.Flush()
+	return s.ServerTransportStream.SendHeader(md)
+}
+
+// callerNeedsOwnStream reports whether the stream is for one of the two gRPC
+// functions that refuse any type but gRPC's own. They look it up exactly as
+// grpc.SendHeader does, so only the stack tells them apart.
+func callerNeedsOwnStream() bool {
+	var stack [32]uintptr
+	frames := runtime.CallersFrames(stack[:runtime.Callers(2, stack[:])])
+	for {
+		switch frame, more := frames.Next(); frame.Function {
+		case "google.golang.org/grpc.SetSendCompressor", "google.golang.org/grpc.ClientSupportedCompressors":
+			return true
+		default:
+			if !more {
+				return false
+			}
+		}
+	}
+}

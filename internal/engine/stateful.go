@@ -1,0 +1,221 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/live"
+	"github.com/flightsession/flightsession/internal/record"
+	"github.com/flightsession/flightsession/internal/storage"
+)
+
+// stateful keeps each session in the store, under the digest of a UUID.
+//
+// The token is that UUID. A renewed token is the UUID, a dot, and a second UUID
+// whose digest is in the record, so renewal is one write and keeps the id.
+type stateful struct {
+	*Manager
+	unsubscribe func() // from the store's notices of expiry, or nil
+}
+
+const (
+	uuidLength = 36
+	// A kill replaces the record with a marker that lasts this long, from which
+	// other replicas learn why and when the session ended.
+	killMarkerLife = time.Minute
+)
+
+// NewStateful returns a manager that keeps sessions in store.
+func NewStateful(store storage.Store, cfg Config) *Manager {
+	mode := &stateful{Manager: newManager(store, cfg)}
+	if mode.mode = mode; store.OnExpiry != nil {
+		mode.unsubscribe = store.OnExpiry(mode.expired)
+	}
+	return mode.Manager
+}
+
+func (m *stateful) stop() {
+	if m.unsubscribe != nil {
+		m.unsubscribe()
+	}
+}
+
+func (*stateful) encodedSize(s *record.Session) int { return s.Size(record.Stored) }
+
+// A statefulSource is the source of a call that has a stateful token, or none yet.
+type statefulSource struct {
+	*stateful
+	selector string                // the token's first UUID
+	issued   bool                  // This call made the token, so no one else knows it.
+	id       [record.IDLength]byte // room for the id that the presented token names
+}
+
+func (m *stateful) newCall() *Call {
+	both := &struct {
+		Call
+		statefulSource
+	}{statefulSource: statefulSource{stateful: m}}
+	both.source = &both.statefulSource
+	return &both.Call
+}
+
+// splitToken returns a token's first UUID, and the digest of any second.
+func splitToken(token string) (selector, verifier string, ok bool) {
+	if len(token) == 2*uuidLength+1 && token[uuidLength] == '.' {
+		return token[:uuidLength], record.Digest(token[uuidLength+1:]), true
+	}
+	return token, "", len(token) == uuidLength
+}
+
+func (src *statefulSource) resume(c *Call, s *record.Session) error {
+	selector, verifier, ok := splitToken(c.request.Token)
+	if !ok {
+		return fault.Lost(fault.Unknown)
+	}
+	id, now := record.DigestInto(&src.id, selector), record.Now()
+	src.selector = selector
+	src.registry.Join(c.live(), id, live.Owner, now)
+	if err := src.load(c.Parent, id, now, s); err != nil {
+		return err
+	}
+	if s.Verifier != verifier {
+		return fault.Lost(fault.Unknown)
+	}
+	if err := c.admit(s); err != nil {
+		return err
+	}
+	if s.Unclaimed || src.cfg.Expiry.Due(s, now) {
+		src.refresh(c.Parent, s, true)
+	}
+	return nil
+}
+
+// load reads session id into s, or says why it is lost.
+func (m *stateful) load(ctx context.Context, id string, now int64, s *record.Session) error {
+	switch err := m.storage.Load(ctx, id, now, s); {
+	case err == nil:
+	case errors.Is(err, fault.ErrNoRecord):
+		return fault.Lost(fault.Unknown)
+	default:
+		return err
+	}
+	if ending, ended := m.endingOf(s, now); ended {
+		return fault.Lost(ending.Reason)
+	}
+	return nil
+}
+
+// endingOf returns how the session in a record has ended, if it has.
+func (m *stateful) endingOf(s *record.Session, now int64) (_ live.Ending, ended bool) {
+	if s.Ended != "" {
+		return live.Ending{Reason: s.Ended, At: s.Expires - killMarkerLife.Milliseconds()}, true
+	}
+	deadline := min(s.Expires, m.cfg.Expiry.Deadline(s))
+	return live.Ending{Reason: m.cfg.Expiry.Cause(s.Created, now), At: deadline}, now >= deadline
+}
+
+// refresh stores a use of s, and with claim that its token has come back. It
+// changes s, which no one else may have seen yet. A failure has been logged and
+// fails no call, since the next use tries again.
+func (m *stateful) refresh(ctx context.Context, s *record.Session, claim bool) {
+	next := *s
+	for attempt := 0; ; attempt++ {
+		now := record.Now()
+		next.Used, next.Unclaimed = max(now, next.Used), next.Unclaimed && !claim
+		err := m.save(ctx, &next, false)
+		if err == nil && attempt == 0 {
+			*s = next
+		}
+		if !errors.Is(err, fault.ErrConflict) || backOff(ctx, attempt) != nil || m.load(ctx, s.ID, now, &next) != nil {
+			return
+		}
+		if !m.cfg.Expiry.Due(&next, now) && (!claim || !next.Unclaimed) {
+			return // The winner has done it.
+		}
+	}
+}
+
+func (m *stateful) save(ctx context.Context, s *record.Session, newOwner bool) error {
+	s.Expires = m.cfg.Expiry.Deadline(s)
+	return m.storage.Save(ctx, s, newOwner, s.Used)
+}
+
+func (m *stateful) finish(c *Call, s *record.Session, now int64) {
+	// A cancelled call was a use all the same.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Parent), m.cfg.StoreTimeout)
+	defer cancel()
+	var latest record.Session
+	if m.load(ctx, s.ID, now, &latest) == nil && m.cfg.Expiry.Due(&latest, now) {
+		m.refresh(ctx, &latest, false)
+	}
+}
+
+func (src *statefulSource) writer() (writer, error) { return src, nil }
+
+func (src *statefulSource) newID() string {
+	src.selector = uuid.NewString()
+	return record.Digest(src.selector)
+}
+
+func (src *statefulSource) create(ctx context.Context, c *Call, s *record.Session) error {
+	s.Unclaimed = src.cfg.Expiry.Unclaimed != 0
+	if err := src.save(ctx, s, true); errors.Is(err, fault.ErrConflict) {
+		return fault.StoreFailed("the session store refused a new session", nil)
+	} else if err != nil {
+		return err
+	}
+	src.issued = true
+	c.accept(ctx, s, src.selector)
+	return nil
+}
+
+func (src *statefulSource) replace(ctx context.Context, c *Call, base, next *record.Session) error {
+	err := src.swap(ctx, c, base, next)
+	if err == nil {
+		c.accept(ctx, next, "")
+	}
+	return err
+}
+
+func (src *statefulSource) renew(ctx context.Context, c *Call, base, next *record.Session) error {
+	var token string
+	if !src.issued {
+		secret := uuid.NewString()
+		token, next.Verifier = src.selector+"."+secret, record.Digest(secret)
+	}
+	if err := src.swap(ctx, c, base, next); err != nil {
+		return err
+	}
+	src.issued = true
+	c.accept(ctx, next, token)
+	if !next.SameLogin(base) {
+		src.registry.EndBeginning(next.ID)
+	}
+	src.registry.EndEarlierLogins(next, live.JustNow)
+	return nil
+}
+
+// swap stores next if the store still has base. Otherwise it gives c what the
+// store has, and returns errRace.
+func (src *statefulSource) swap(ctx context.Context, c *Call, base, next *record.Session) error {
+	if err := src.save(ctx, next, base.Principal != next.Principal); !errors.Is(err, fault.ErrConflict) {
+		return err
+	}
+	latest := new(record.Session)
+	if err := src.load(ctx, base.ID, record.Now(), latest); err != nil {
+		return err
+	}
+	if latest.Verifier != base.Verifier {
+		return fault.Lost(fault.Unknown)
+	}
+	c.SetSession(latest)
+	return errRace
+}
+
+func (m *stateful) close(ctx context.Context, s *record.Session) error {
+	return m.storage.Do(ctx, "delete", func(ctx context.Context) error { return m.storage.Store.Delete(ctx, s.ID) })
+}

@@ -1,0 +1,220 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/flightsession/flightsession/internal/event"
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/live"
+	"github.com/flightsession/flightsession/internal/record"
+)
+
+// A writer is the half of a source that changes the session. Each method that
+// stores a state passes it to [Call.accept]. One that loses a race to another
+// call gives its own call the winner's state, and returns errRace.
+type writer interface {
+	// newID returns the id of the session that create will be given.
+	newID() string
+	create(ctx context.Context, c *Call, s *record.Session) error
+	// replace makes next the successor of base.
+	replace(ctx context.Context, c *Call, base, next *record.Session) error
+	// renew is replace with a new token, after which the old one no longer works.
+	renew(ctx context.Context, c *Call, base, next *record.Session) error
+	// close makes s unusable on every replica.
+	close(ctx context.Context, s *record.Session) error
+}
+
+// errRace is private so that no error from a user's function can cause a retry.
+var errRace = errors.New("session: lost a race")
+
+// A Draft is what one run of a user's update function made of the session.
+type Draft struct {
+	Next        record.Session
+	Wrote       bool // It set something, if only to the value that it had.
+	AfterCommit []func()
+}
+
+// An Edit runs a user's update function on base.
+type Edit func(base *record.Session) (*Draft, error)
+
+// needsStoring reports whether d must be stored. Setting a value to what the
+// call last saw counts, since the store may have moved on.
+func (d *Draft) needsStoring(base *record.Session) bool {
+	return d.Next.Options != base.Options || d.Next.Data != base.Data || d.Wrote && base.ID != ""
+}
+
+// Update is session.Update. It returns the callbacks of the draft that was stored.
+func (c *Call) Update(ctx context.Context, edit Edit) (afterCommit []func(), err error) {
+	err = c.write(ctx, func(w writer, base *record.Session) error {
+		d, err := edit(base)
+		if err == nil && d.needsStoring(base) {
+			err = c.commit(ctx, w, base, &d.Next)
+		}
+		if err == nil {
+			afterCommit = d.AfterCommit
+		}
+		return err
+	})
+	return afterCommit, err
+}
+
+// write runs step on the call's session, apart from the call's other writes,
+// until it does not lose a race.
+func (c *Call) write(ctx context.Context, step func(w writer, base *record.Session) error) error {
+	w, err := c.lockWrites(ctx)
+	if err != nil {
+		return err
+	}
+	defer c.writing.Unlock()
+	for attempt := 0; ; attempt++ {
+		base, err := c.Current()
+		if err != nil {
+			return err
+		}
+		if err := step(w, base); !errors.Is(err, errRace) {
+			return err
+		}
+		c.emit(ctx, event.Event{Kind: event.Conflict}, base)
+		if err := backOff(ctx, attempt); err != nil {
+			return err
+		}
+	}
+}
+
+// lockWrites takes c.writing, unless it fails. It polls, so that a function that
+// wrongly nests an Update is stuck only until its context ends.
+func (c *Call) lockWrites(ctx context.Context) (writer, error) {
+	for attempt := 1; !c.writing.TryLock(); attempt++ {
+		if err := backOff(ctx, attempt); err != nil {
+			return nil, err
+		}
+	}
+	w, err := c.source.writer()
+	if err == nil && c.Phase() == live.Over {
+		err = fault.CallOver
+	}
+	if err != nil {
+		c.writing.Unlock()
+	}
+	return w, err
+}
+
+// backOff waits before retry number attempt. Number 0 goes at once.
+func backOff(ctx context.Context, attempt int) error {
+	if attempt > 0 {
+		timer := time.NewTimer(1 + rand.N(100*time.Microsecond<<min(attempt, 9)))
+		defer timer.Stop()
+		select {
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+	}
+	return fault.OfContext(ctx)
+}
+
+// commit stores next as the successor of base, or as a new session if base has no id.
+func (c *Call) commit(ctx context.Context, w writer, base, next *record.Session) error {
+	err := c.advance(base, next)
+	if err == nil && base.ID == "" {
+		err = c.start(ctx, w, next)
+	} else if err == nil {
+		err = w.replace(ctx, c, base, next)
+	}
+	return c.m.events.Refused(ctx, next.Principal, err)
+}
+
+// advance gives next its times and its count of changes, if it may follow base.
+func (c *Call) advance(base, next *record.Session) error {
+	next.Used, next.Changes = max(record.Now(), base.Used), base.Changes+1
+	if base.ID == "" {
+		next.Created = next.Used
+	} else if next.Used >= c.m.cfg.Expiry.LifeEnd(base.Created) {
+		return fault.Lost(fault.Lifetime)
+	}
+	return c.allow(base, next)
+}
+
+var errNoLogin = status.Error(codes.FailedPrecondition,
+	"this server's sessions start at Handshake; connect with a user name, and send the bearer token that it returns")
+
+// allow applies the limits to a change. A session that is past a limit, which
+// has been lowered since it was written, may still shrink.
+func (c *Call) allow(base, next *record.Session) error {
+	if base.ID == "" && c.request.Bearer && !c.request.Handshake {
+		return errNoLogin // Few clients take a bearer token from any other call.
+	}
+	if size, limit := c.m.mode.encodedSize(next), c.m.cfg.MaxBytes; size > limit &&
+		(base.ID == "" || len(next.Options)+len(next.Data) > len(base.Options)+len(base.Data)) {
+		return fault.OverLimit(fault.Size, "the session would take %d bytes, and the limit is %d", size, limit)
+	}
+	const smallestEntry = 8
+	if limit := c.m.cfg.MaxOptions; len(next.Options)/smallestEntry > limit {
+		before, _ := base.Options.Count()
+		if count, _ := next.Options.Count(); count > max(limit, before) {
+			return fault.OverLimit(fault.Size, "the session would have %d options, and the limit is %d", count, limit)
+		}
+	}
+	return nil
+}
+
+// start stores s as a new session. The call joins it first, so that Drain and
+// Shutdown either find the call or keep it from starting one.
+func (c *Call) start(ctx context.Context, w writer, s *record.Session) error {
+	s.ID = w.newID()
+	c.m.registry.Join(c.live(), s.ID, live.Owner, s.Used)
+	err := c.m.mayStart()
+	if err == nil {
+		err = w.create(ctx, c, s)
+	}
+	if err != nil {
+		c.m.registry.Leave(c.live(), 0)
+		return err
+	}
+	c.m.checker.Wake()
+	_, err = c.Current() // Shutdown may have come while the store was at work.
+	return err
+}
+
+// accept makes s, which has been stored, the call's session. token is empty
+// unless the client needs a new one.
+func (c *Call) accept(ctx context.Context, s *record.Session, token string) {
+	started := c.Session().ID == ""
+	if c.SetSession(s); token != "" {
+		c.reply.set(Change{Token: token})
+	}
+	if started {
+		c.emit(ctx, event.Event{Kind: event.Started}, s)
+	}
+	if token != "" && c.m.events.Observed() {
+		c.emit(ctx, event.Event{Kind: event.Token, Size: len(token)}, s)
+	}
+}
+
+// Start starts a session ahead of the handler, and reports whether it did. It
+// does nothing for a call that has one, or that should have a principal and has none.
+func (c *Call) Start() (bool, error) {
+	if c.request.Principal == "" && c.m.cfg.Principal != nil {
+		return false, nil
+	}
+	return c.ensureSession(c.Parent)
+}
+
+// ensureSession starts an empty session if there is none, and reports whether it did.
+func (c *Call) ensureSession(ctx context.Context) (started bool, err error) {
+	if s, err := c.Current(); err != nil || s.ID != "" {
+		return false, err
+	}
+	err = c.write(ctx, func(w writer, base *record.Session) error {
+		if started = base.ID == ""; started {
+			return c.commit(ctx, w, base, new(*base))
+		}
+		return nil
+	})
+	return started, err
+}

@@ -1,0 +1,128 @@
+package live
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/flightsession/flightsession/internal/record"
+	"github.com/flightsession/flightsession/internal/wire"
+)
+
+// applied is the options that a value has been given, and where they came from.
+// The rest is zero if they are not exactly those of some state of the session.
+type applied struct {
+	options wire.Map
+	changes uint64 // of that state
+	used    int64  // of that state
+	step    uint64 // Values.steps, just after they were applied
+}
+
+// A match says which options a call accepts on a value.
+type match int
+
+const (
+	exactly match = iota // its own
+	orNewer              // its own, or those of a later state of its session
+)
+
+// matches reports whether c accepts the options of in. The caller holds vs.mu.
+func (vs *Values) matches(in *instance, c *Call, m match) bool {
+	if !in.slot.resource.Applies() {
+		return true
+	}
+	a, s := &in.applied, c.Session()
+	// A higher count of changes does not show by itself that the value is ahead of
+	// the call. The store may have gone back to a backup, or a stateless client may
+	// have missed a token. An owner that began after the options were applied has
+	// the session as it now is.
+	newer := a.changes > s.Changes && a.used >= s.Used && (!c.stands(Owner) || a.step > c.firstStep.Load())
+	if a.options != s.Options {
+		return newer && m == orNewer
+	}
+	if !newer && a.changes != s.Changes {
+		*a = vs.stamp(s)
+	}
+	return true
+}
+
+func (vs *Values) stamp(s *record.Session) applied {
+	return applied{s.Options, s.Changes, s.Used, vs.steps.Add(1)}
+}
+
+// catchUp applies the call's options to in. It runs in a task.
+func (u *Use) catchUp(ctx context.Context, in *instance) error {
+	s, err := u.call.Current()
+	if err != nil {
+		return err
+	}
+	if refused := u.apply(ctx, in, s); len(refused) > 0 {
+		name := slices.Min(slices.Collect(maps.Keys(refused)))
+		return status.Errorf(codes.FailedPrecondition, "session: option %.64q cannot be applied: %s", name, status.Convert(refused[name]).Message())
+	}
+	return nil
+}
+
+// apply gives in the options of s, and returns the refusals by name. It runs in a task.
+func (u *Use) apply(ctx context.Context, in *instance, s *record.Session) (refused map[string]error) {
+	if !u.slot.resource.Applies() {
+		return nil
+	}
+	u.slot.exclusively(func() {
+		have := u.values.startApplying(in)
+		var accepted []byte
+		var result applied
+		// This is deferred so that what Apply has accepted is not forgotten if it panics.
+		defer func() {
+			if result.step == 0 {
+				result.options = have.Merge(wire.Map(accepted))
+			}
+			u.values.finishApplying(in, result)
+		}()
+		for name, encoded := range have.Changes(s.Options) {
+			if err := u.slot.resource.ApplyOption(ctx, in.value, name, encoded); err == nil {
+				accepted = wire.AppendEntry(accepted, name, encoded)
+			} else if refused == nil {
+				refused = map[string]error{name: err}
+			} else {
+				refused[name] = err
+			}
+		}
+		if refused == nil {
+			result = u.values.stamp(s)
+		}
+	})
+	return refused
+}
+
+func (vs *Values) startApplying(in *instance) wire.Map {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	return in.applied.options
+}
+
+func (vs *Values) finishApplying(in *instance, a applied) {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	in.applied = a
+}
+
+// Rehearse runs f in the call's turn, with a function that tries options on the
+// value and returns the refusals by name. Afterwards it gives the value the
+// options that the call has by then, whether or not f stored what it tried.
+func (u *Use) Rehearse(ctx context.Context, f func(try func(wire.Map) map[string]error)) error {
+	if err := u.values.startTask(ctx, u); err != nil {
+		return err
+	}
+	defer u.values.endTask(u)
+	in, _, err := u.open(ctx, exactly)
+	if err != nil {
+		return err
+	}
+	f(func(options wire.Map) map[string]error { return u.apply(ctx, in, &record.Session{Options: options}) })
+	_ = u.catchUp(context.WithoutCancel(ctx), in) // If it fails, the next use tries again and reports that.
+	return nil
+}

@@ -1,0 +1,169 @@
+package live
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/record"
+)
+
+// A Phase is how far a call has come.
+type Phase int32
+
+// The phases, in order. A call goes back from Renewing to Running.
+const (
+	Beginning Phase = iota // It is still reading its session.
+	Running
+	Renewing // It is giving its session a new login.
+	Over
+)
+
+// A Standing says what a call shows about its session.
+type Standing int32
+
+// The standings.
+const (
+	// An Owner presented the token, so the session was live when it began.
+	Owner Standing = iota
+	// A Guest brought a copy of the session in a ticket. The session itself may
+	// have ended since, or may live in another store.
+	Guest
+	// A ConfirmedGuest is a guest whose session was live after the call began.
+	ConfirmedGuest
+	// A StaleGuest is a guest whose session has, or may have, ended. It must not
+	// count as a use, or it would revive that session.
+	StaleGuest
+)
+
+// A Call is one RPC as the rest of the process sees it. It is also the
+// handler's context, which is cancelled if the session ends.
+type Call struct {
+	Parent context.Context // the context that gRPC gave the call
+
+	phase, standing atomic.Int32
+	session         atomic.Pointer[record.Session]
+	ended           atomic.Pointer[fault.Error]
+	cancelable      atomic.Pointer[cancelable]
+
+	link      // its place in the Registry
+	resources // what it has of Values
+}
+
+// Phase returns the call's phase.
+func (c *Call) Phase() Phase { return Phase(c.phase.Load()) }
+
+// SetPhase moves the call on.
+func (c *Call) SetPhase(p Phase) { c.phase.Store(int32(p)) }
+
+func (c *Call) stands(s Standing) bool { return c.standing.Load() == int32(s) }
+
+// Session returns the session as the call last saw it, even if it has ended.
+func (c *Call) Session() *record.Session { return c.session.Load() }
+
+// SetSession replaces what the call knows of its session.
+func (c *Call) SetSession(s *record.Session) { c.session.Store(s) }
+
+// Current returns the call's session, or why that has ended.
+func (c *Call) Current() (*record.Session, error) {
+	if why := c.ended.Load(); why != nil {
+		return nil, why
+	}
+	return c.session.Load(), nil
+}
+
+// Ended reports whether the call's session has ended under it.
+func (c *Call) Ended() bool { return c.ended.Load() != nil }
+
+// KeepsAlive reports whether the call counts as a use of its session.
+func (c *Call) KeepsAlive() bool {
+	return c.Phase() != Beginning && !c.Ended() && !c.stands(StaleGuest)
+}
+
+// A cancelable is the part of a call's context that can be cancelled. It is
+// made on first need, because it costs as much as the rest of a read.
+type cancelable struct {
+	context.Context
+	cancel context.CancelCauseFunc
+}
+
+func (c *Call) ensureCancelable() *cancelable {
+	if p := c.cancelable.Load(); p != nil {
+		return p
+	}
+	// gRPC cancels the parent when the RPC ends, which frees this.
+	ctx, cancel := context.WithCancelCause(c.Parent)
+	if !c.cancelable.CompareAndSwap(nil, &cancelable{ctx, cancel}) {
+		cancel(nil)
+	}
+	return c.cancelable.Load()
+}
+
+func (c *Call) inner() context.Context {
+	if p := c.cancelable.Load(); p != nil {
+		return p.Context
+	}
+	return c.Parent
+}
+
+func (c *Call) Deadline() (time.Time, bool) { return c.Parent.Deadline() }
+func (c *Call) Done() <-chan struct{}       { return c.ensureCancelable().Done() }
+func (c *Call) Err() error                  { return c.inner().Err() }
+func (c *Call) Value(key any) any           { return c.inner().Value(key) }
+
+// String and GoString keep the session's values out of a printed context.
+func (c *Call) String() string   { return "session.call" }
+func (c *Call) GoString() string { return c.String() }
+
+// Interrupted returns why the end of its session cancelled the call, or nil.
+func (c *Call) Interrupted() error {
+	if p := c.cancelable.Load(); p != nil && p.Err() != nil {
+		if why, ok := context.Cause(p).(*fault.Error); ok { //nolint:errorlint // cancel passes it unwrapped.
+			return why
+		}
+	}
+	return nil
+}
+
+// Grace is how long a call may go on after its session is closed, and then how
+// long it has to return after it is cancelled.
+const Grace = time.Second
+
+// interrupt stops a call whose session has ended for that reason.
+func (c *Call) interrupt(why *fault.Error) {
+	if why.Reason != fault.Closed {
+		c.cancel(why)
+		return
+	}
+	c.afterGrace(func() {
+		if c.ended.Load() == why { // Otherwise the call has left that session by its own Close.
+			c.cancel(why)
+		}
+	})
+}
+
+func (c *Call) cancel(why *fault.Error) {
+	c.ensureCancelable().cancel(why)
+	// A handler stuck in Send or Recv does not see its context. Ending the RPC
+	// frees it, and gRPC's own stream can do that.
+	c.afterGrace(func() {
+		if stream, ok := grpc.ServerTransportStreamFromContext(c.Parent).(interface{ WriteStatus(*status.Status) error }); ok {
+			_ = stream.WriteStatus(why.GRPCStatus())
+		}
+	})
+}
+
+func (c *Call) afterGrace(f func()) {
+	time.AfterFunc(Grace, func() {
+		if c.Phase() != Over {
+			f()
+		}
+	})
+}
+
+// Fail makes every later use of the call's session fail with why.
+func (c *Call) Fail(why *fault.Error) { c.ended.Store(why) }
