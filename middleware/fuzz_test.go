@@ -43,10 +43,10 @@ func saved(t *testing.T, j *Jar) string {
 
 // checkJar wants only cookies that gRPC will send, and a jar that loads as it was saved.
 func checkJar(t *testing.T, j *Jar) {
-	for _, s := range j.sites {
-		if slices.ContainsFunc(s.all, func(pair string) bool {
+	for _, s := range j.hosts.byName {
+		if slices.ContainsFunc(s.all["cookie"], func(pair string) bool {
 			return strings.ContainsFunc(pair, func(r rune) bool { return r < ' ' || r > '~' || r == ';' })
-		}) || len(s.all) > 2*maxCookies {
+		}) || len(s.all["cookie"]) > maxCookies {
 			t.Fatalf("the jar would send %q", s.all)
 		}
 		if !s.nextExpiry.IsZero() && time.Until(s.nextExpiry) < time.Minute {
@@ -67,9 +67,11 @@ func FuzzSetCookie(f *testing.F) {
 	f.Add("arrow_flight_session_id=x; Secure\nlb= \"a b\"; Max-Age=99999999999\nlb2=; Max-Age=0")
 	f.Add("a=1; Expires=Thu, 31-Dec-37 23:55:55 GMT\nb=2; expires=Fri, 31 Dec 9999 23:59:59 -0100\n=\n;")
 	f.Fuzz(func(t *testing.T, lines string) {
-		j := &Jar{clock: 1}
-		x := &exchange{jar: j, site: j.siteFor("host:1"), call: 1}
-		if err := x.take(trailersTaken, metadata.MD{"set-cookie": strings.Split(lines, "\n")}, nil, nil); err != nil && len(lines) < maxCookieBytes {
+		h := newHost()
+		j := &Jar{latestCall: 1, hosts: hostTable{byName: map[string]*host{"host:1": h}}}
+		c := &jarCall{jar: j, host: h, to: new(destination), number: 1}
+		c.take(stageTrailers, metadata.MD{"set-cookie": strings.Split(lines, "\n")}, nil, nil)
+		if err := c.outcome(nil); err != nil && len(lines) < maxCookieBytes {
 			t.Fatal(err)
 		}
 		checkJar(t, j)
@@ -81,9 +83,21 @@ func FuzzSavedJar(f *testing.F) {
 		`{"name":"arrow_flight_session","value":"\"x\"","expires":"2999-01-01T00:00:00+01:00","secure":true}]}]}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		j := new(Jar)
-		if err := j.Load(strings.NewReader(text)); err != nil && len(j.sites) > 0 {
+		if err := j.Load(strings.NewReader(text)); err != nil && len(j.hosts.byName) > 0 {
 			t.Fatalf("the jar changed, and Load said: %v", err)
 		}
 		checkJar(t, j)
+	})
+}
+
+// FuzzAddress checks what a saved jar relies on: an address has one normal form.
+func FuzzAddress(f *testing.F) {
+	for _, seed := range []string{"", "dns", "dns:dns:a", "dns://ns/A:", "grpc+unix:///a/", "UNIX:a", "[::1]", "::1", "xds:///a#b"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, address string) {
+		if once := normalAddress(address); normalAddress(once) != once {
+			t.Fatalf("%q became %q, and then %q", address, once, normalAddress(once))
+		}
 	})
 }

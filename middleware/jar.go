@@ -1,172 +1,148 @@
 package middleware
 
 import (
+	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
-	"time"
 
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
-	"github.com/flightsession/flightsession/internal/fault"
+	"google.golang.org/grpc"
 )
 
 // A Jar keeps the cookies of any Flight server for a client, and so its
-// session. The zero Jar is empty and ready. It is safe for concurrent use, and
-// must not be copied; see [Jar.Clone].
+// session. It also remembers the options that the server accepted, for
+// [Jar.Restore]. The zero Jar is empty and ready. It is safe for concurrent use,
+// and must not be copied; see [Jar.Clone].
 //
-// Cookies go only to the host and port that set them, unless [Jar.Share] says
-// otherwise. Expires, Max-Age and Secure are honoured; Domain and Path are
-// ignored. A jar holds up to 64 cookies and 64 KiB for each of 1,024 servers,
-// and no cookie over 32 KiB. Past that it drops the oldest cookie, but never a
-// session's: a call whose session cookie does not fit fails.
+// Cookies go only to the host and port that set them, as the call's :authority
+// names them, unless [Jar.Share] says otherwise. Expires, Max-Age and Secure are
+// honoured; Domain and Path are ignored. A jar holds up to 64 cookies and 64 KiB
+// for each of 1,024 servers, and no cookie over 32 KiB. Past that it drops the
+// oldest cookie, but never a session's: a call whose session cookie does not fit
+// fails.
 type Jar struct {
 	// SessionCookie is the name of the session's cookie, for a server that
 	// uses neither of Arrow's. Set it before use.
 	SessionCookie string
 
-	mu    sync.Mutex
-	sites map[string]*site // by address; those that share have one site
-	clock uint64           // counts calls, to tell older from newer
-	reset uint64           // calls up to this one began before a Reset or Load
+	// HoldOnLoss keeps calls from running on default options once the session
+	// is lost, whatever the server does. Every call then fails with an error for
+	// which [IsSessionLost] is true, until the client calls [Jar.Restore] or
+	// [Jar.Reset], sets an option or closes the session. Only Handshake,
+	// GetSessionOptions and a DoGet with a sealed ticket still reach the server.
+	// Set it before use.
+	//
+	// arrow-go's server does not refuse a lost session: it starts another, and
+	// runs the call there. The jar sees the new id and withholds the result. So
+	// that no write runs there either, it checks the session with
+	// GetSessionOptions before each DoPut and DoExchange.
+	HoldOnLoss bool
 
-	// The last lookup, since most jars serve one target.
-	lastTarget string
-	lastSite   *site
+	mu    sync.Mutex // guards the rest, and every host
+	hosts hostTable
+	// Calls are numbered from 1 as they start, to tell older from newer.
+	latestCall uint64
+	resetAfter uint64 // the latest call at the last Reset or Load
 }
 
-const maxSites = 1024
-
-// address returns the host and port of a gRPC target or Flight location.
-func address(target string) string {
-	if strings.HasPrefix(target, "unix") || strings.HasPrefix(target, "grpc+unix:") {
-		if scheme, path, ok := strings.Cut(target, ":"); ok && strings.HasPrefix(path, "/") {
-			return strings.TrimPrefix(scheme, "grpc+") + ":/" + strings.TrimLeft(path, "/")
-		}
-	}
-	for _, scheme := range []string{"dns:///", "passthrough:///", "grpc://", "grpc+tcp://", "grpc+tls://"} {
-		if rest, ok := strings.CutPrefix(target, scheme); ok {
-			target = rest
-			break
-		}
-	}
-	return strings.ToLower(strings.TrimSuffix(target, "/"))
+// ClientInterceptors is assignable to flight.ClientMiddleware of every Arrow
+// major. Its fields are also plain gRPC interceptors.
+type ClientInterceptors = struct {
+	Stream grpc.StreamClientInterceptor
+	Unary  grpc.UnaryClientInterceptor
 }
 
-// siteFor returns target's site, which it makes if needed. j must be locked.
-func (j *Jar) siteFor(target string) *site {
-	if j.lastSite != nil && j.lastTarget == target {
-		return j.lastSite
-	}
-	addr := address(target)
-	s := j.sites[addr]
-	if s == nil {
-		if s = newSite(); j.makeRoom() {
-			j.sites[addr] = s
-		} else {
-			s.homeless = true
-			return s
-		}
-	}
-	j.lastTarget, j.lastSite = target, s
-	return s
+// Client returns interceptors that send and keep j's cookies. Any number of
+// connections may use one jar, and installing it twice is harmless.
+//
+// SetSessionOptions and CloseSession run one at a time for each server, so
+// that each builds on the last. While one is starting a session, other calls
+// wait for it. The response to an older call never overwrites or deletes a
+// newer cookie, except that a SetSessionOptions wins over any call it overlaps.
+func (j *Jar) Client() ClientInterceptors {
+	return ClientInterceptors{Stream: j.stream, Unary: j.unary}
 }
 
-// makeRoom reports whether another site fits, after dropping if need be the
-// longest unused one that is idle, unshared and has no session.
-func (j *Jar) makeRoom() bool {
-	if j.sites == nil {
-		j.sites = map[string]*site{}
+// JarPerCall returns interceptors that use, for each call, the jar that pick
+// returns for its context. With them a gateway keeps a session for each of its
+// own clients over one connection. If pick returns nil, the call has no jar.
+func JarPerCall(pick func(ctx context.Context) *Jar) ClientInterceptors {
+	return ClientInterceptors{
+		Stream: func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+			if j := pick(ctx); j != nil {
+				return j.stream(ctx, desc, cc, method, streamer, opts...)
+			}
+			return streamer(ctx, desc, cc, method, opts...)
+		},
+		Unary: func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			if j := pick(ctx); j != nil {
+				return j.unary(ctx, method, req, reply, cc, invoker, opts...)
+			}
+			return invoker(ctx, method, req, reply, cc, opts...)
+		},
 	}
-	if len(j.sites) < maxSites {
-		return true
-	}
-	var victim *site
-	var victimAddr string
-	for addr, s := range j.sites {
-		if !s.shared && !s.hasSession && len(s.turn) == 0 && (victim == nil || s.lastCall < victim.lastCall) {
-			victim, victimAddr = s, addr
-		}
-	}
-	if victim == nil {
-		return false
-	}
-	victim.homeless, j.lastSite = true, nil
-	delete(j.sites, victimAddr)
-	return true
 }
 
-func (j *Jar) isSession(name string) bool {
-	name = strings.TrimSuffix(name, clockSuffix)
-	return name == statefulCookie || name == statelessCookie || name == j.SessionCookie && name != ""
+// Restore asks for each lost session to be replaced. The next call to its
+// server first sets the options that the lost session had, in a new session,
+// while other calls wait. A session that is not known to be lost is left alone,
+// so every goroutine that sees the loss may call Restore.
+//
+// Only what was set with SetSessionOptions comes back. A transaction, a temp
+// table or an option set in SQL is gone, which is why the jar never restores by
+// itself. If the options cannot all be set, calls fail as they do under
+// [Jar.HoldOnLoss], and say why; Restore may then be called again.
+func (j *Jar) Restore() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, h := range j.hosts.byName {
+		h.dropExpired()
+		if h.state != sessionLive {
+			h.state = sessionRestoreDue
+		}
+	}
 }
 
 // Share makes locations use server's cookies, live and in both directions,
 // in place of any of their own. Each is a gRPC target or a Flight location,
 // such as "grpc+tcp://data-1:31337". Share only with servers that you trust
 // with the session.
+//
+// A location that does not know the session fails its own call, and the jar
+// keeps the session for the others.
 func (j *Jar) Share(server string, locations ...string) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	s := j.siteFor(server)
-	s.shared, s.homeless = true, false
-	j.sites[address(server)] = s
-	for _, location := range locations {
-		j.sites[address(location)] = s
-	}
-	j.lastSite = nil
+	j.hosts.share(server, locations)
 }
 
-// Clone returns an independent jar with the same cookies and sharing.
+// Clone returns an independent jar with the same settings, cookies, remembered
+// options and sharing.
 func (j *Jar) Clone() *Jar {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	clone := &Jar{SessionCookie: j.SessionCookie, clock: j.clock, sites: map[string]*site{}}
-	twins := map[*site]*site{}
-	for addr, s := range j.sites {
-		if twins[s] == nil {
-			twin := newSite()
-			twin.shared, twin.cookies = s.shared, slices.Clone(s.cookies)
-			twin.rebuild(time.Now())
-			twins[s] = twin
-		}
-		clone.sites[addr] = twins[s]
-	}
-	return clone
+	return &Jar{SessionCookie: j.SessionCookie, HoldOnLoss: j.HoldOnLoss, hosts: j.hosts.clone(), latestCall: j.latestCall}
 }
 
-// Reset forgets every cookie, and ignores those of calls already running. It
-// keeps the sharing, and does not close any session on its server.
+// Reset forgets every cookie, option and loss, and ignores the cookies of calls
+// already running. It keeps the sharing, and does not close any session on its
+// server.
 func (j *Jar) Reset() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.reset = j.clock
-	for _, s := range j.sites {
-		s.cookies = nil
-		s.rebuild(time.Now())
+	j.resetAfter = j.latestCall
+	for _, h := range j.hosts.byName {
+		h.cookies = nil
+		h.forgetSession(j.latestCall)
 	}
 }
 
 // Format prints no cookie.
 func (j *Jar) Format(f fmt.State, _ rune) { fmt.Fprint(f, "middleware.Jar{…}") }
 
-// IsSessionLost reports whether err says that the server no longer has the
-// caller's session. It knows the answers of this library and of Arrow's C++ and
-// Java servers. Not every such answer deletes the cookie, so to start anew, call
-// [Jar.Reset] and then set the options again.
-func IsSessionLost(err error) bool {
-	s, ok := status.FromError(err)
-	if !ok || err == nil {
-		return false
-	}
-	for _, detail := range s.Details() {
-		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == fault.Domain {
-			return info.GetReason() == fault.InfoLost
-		}
-	}
-	return (s.Code() == codes.NotFound || s.Code() == codes.InvalidArgument) &&
-		strings.Contains(s.Message(), statefulCookie+" cookie")
+// isSessionCookie reports whether a cookie is a session's token, or the idle
+// clock that goes with a stateless one.
+func (j *Jar) isSessionCookie(name string) bool {
+	name = strings.TrimSuffix(name, clockSuffix)
+	return name == statefulCookie || name == statelessCookie || name == j.SessionCookie && name != ""
 }

@@ -6,25 +6,36 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/http"
 	"slices"
 	"time"
+
+	"github.com/flightsession/flightsession/internal/wire"
 )
 
 const (
 	jarVersion = 1
 	// maxJarFile allows for a full jar with JSON's worst escaping of a few bytes.
-	maxJarFile = 2 * maxSites * maxSiteBytes
+	maxJarFile = 2 * maxHosts * maxHostBytes
 )
 
-// A jarFile is a saved jar; docs/formats.md describes it.
+// A jarFile is a saved jar; docs/formats.md describes it. The first release
+// ignores the fields that it does not know, which are all optional.
 type jarFile struct {
-	Version int         `json:"flightsession_jar"`
-	Servers []savedSite `json:"servers"`
+	Version     int               `json:"flightsession_jar"`
+	Servers     []savedHost       `json:"servers"`
+	Authorities map[string]string `json:"authorities,omitempty"`
 }
 
-type savedSite struct {
+type savedHost struct {
 	Addresses []string      `json:"addresses"`
 	Cookies   []savedCookie `json:"cookies"`
+	// UnusualCookies would make the first release refuse the whole file.
+	UnusualCookies []savedCookie     `json:"unusual_cookies,omitempty"`
+	Locations      []string          `json:"locations,omitempty"`
+	Options        map[string][]byte `json:"options,omitempty"`
+	State          string            `json:"state,omitempty"`
+	LostToken      string            `json:"lost_token,omitempty"`
 }
 
 type savedCookie struct {
@@ -34,24 +45,30 @@ type savedCookie struct {
 	Secure  bool      `json:"secure,omitempty"`
 }
 
-// Save writes the cookies and the sharing as JSON that every later release can
-// load. It holds credentials, so keep it private.
+var savedStates = []string{sessionLive: "", sessionLost: "lost", sessionRestoreDue: "restore due", sessionRestoreFailed: "restore failed"}
+
+// Save writes the cookies, the remembered options, any loss and the sharing, as
+// JSON that every later release can load. It holds credentials, so keep it private.
 func (j *Jar) Save(w io.Writer) error {
-	clone := j.Clone()
-	file := jarFile{Version: jarVersion, Servers: []savedSite{}}
-	places := map[*site]int{}
-	for _, addr := range slices.Sorted(maps.Keys(clone.sites)) {
-		s := clone.sites[addr]
-		if i, ok := places[s]; ok {
-			file.Servers[i].Addresses = append(file.Servers[i].Addresses, addr)
-		} else if len(s.all) > 0 || s.shared {
-			places[s] = len(file.Servers)
-			file.Servers = append(file.Servers, savedSite{[]string{addr}, s.saved()})
+	table := j.Clone().hosts
+	file := jarFile{Version: jarVersion, Servers: []savedHost{}, Authorities: table.authorities}
+	places := map[*host]int{}
+	for _, name := range slices.Sorted(maps.Keys(table.byName)) {
+		h := table.byName[name]
+		if i, ok := places[h]; ok {
+			file.Servers[i].Addresses = append(file.Servers[i].Addresses, name)
+		} else if h.all != nil || h.shared || len(h.options) > 0 || h.state != sessionLive {
+			places[h] = len(file.Servers)
+			file.Servers = append(file.Servers, h.saved(name))
 		}
 	}
-	if len(file.Servers) > maxSites { // Only Share can add that many.
-		return fmt.Errorf("middleware: saving the jar: it has %d servers, and the limit is %d", len(file.Servers), maxSites)
+	if len(file.Servers) > maxHosts { // Only Share can add that many.
+		return fmt.Errorf("middleware: saving the jar: it has %d servers, and the limit is %d", len(file.Servers), maxHosts)
 	}
+	maps.DeleteFunc(file.Authorities, func(_, name string) bool {
+		_, saved := places[table.byName[name]]
+		return !saved
+	})
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
@@ -61,93 +78,139 @@ func (j *Jar) Save(w io.Writer) error {
 	return nil
 }
 
-func (s *site) saved() []savedCookie {
-	cookies := []savedCookie{}
-	for _, c := range s.cookies {
-		if c.pair != "" {
-			expires := c.expires.UTC()
-			if expires.Year() > 9999 { // which JSON's times cannot hold
-				expires = time.Time{}
-			}
-			cookies = append(cookies, savedCookie{c.name, c.pair[len(c.name)+1:], expires, c.secure})
+func (h *host) saved(name string) savedHost {
+	saved := savedHost{
+		Addresses: []string{name}, Cookies: []savedCookie{}, Locations: slices.Sorted(maps.Keys(h.locations)),
+		Options: map[string][]byte{}, State: savedStates[h.state], LostToken: h.lostToken,
+	}
+	for option, value := range h.options {
+		saved.Options[option] = []byte(value)
+	}
+	for _, c := range h.cookies {
+		if c.pair == "" {
+			continue
+		}
+		out := savedCookie{c.name, c.pair[len(c.name)+1:], c.expires.UTC(), c.secure}
+		if out.Expires.Year() > 9999 { // which JSON's times cannot hold
+			out.Expires = time.Time{}
+		}
+		if _, err := http.ParseSetCookie(c.pair); err == nil {
+			saved.Cookies = append(saved.Cookies, out)
+		} else {
+			saved.UnusualCookies = append(saved.UnusualCookies, out)
 		}
 	}
-	return cookies
+	return saved
 }
 
-// Load replaces the cookies and the sharing with what [Jar.Save] wrote, and
-// ignores the cookies of calls already running. On an error the jar is as it was.
+// Load replaces all that the jar holds with what [Jar.Save] wrote, and ignores
+// the cookies of calls already running. On an error the jar is as it was.
 func (j *Jar) Load(r io.Reader) error {
-	sites, err := j.readSites(r)
+	table, err := j.readHosts(r)
 	if err != nil {
 		return fmt.Errorf("middleware: loading the jar: %w", err)
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.sites, j.lastSite, j.reset = sites, nil, j.clock
+	j.hosts, j.resetAfter = table, j.latestCall
 	return nil
 }
 
-func (j *Jar) readSites(r io.Reader) (map[string]*site, error) {
+func readJarFile(r io.Reader) (file jarFile, err error) {
 	text, err := io.ReadAll(io.LimitReader(r, maxJarFile+1))
 	if err != nil {
-		return nil, err
+		return file, err
 	}
 	if len(text) > maxJarFile {
-		return nil, fmt.Errorf("it is larger than %d MiB", maxJarFile>>20)
+		return file, fmt.Errorf("it is larger than %d MiB", maxJarFile>>20)
 	}
-	var file jarFile
 	if err := json.Unmarshal(text, &file); err != nil {
 		// JSON's own messages can quote the input.
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			return nil, fmt.Errorf("it is not JSON, at byte %d", syntax.Offset)
+			return file, fmt.Errorf("it is not JSON, at byte %d", syntax.Offset)
 		}
-		return nil, errors.New("it is not a saved jar: a field has the wrong type")
+		return file, errors.New("it is not a saved jar: a field has the wrong type")
 	}
-	if file.Version != jarVersion {
-		return nil, fmt.Errorf("its flightsession_jar version is %d, and this release reads %d", file.Version, jarVersion)
+	switch {
+	case file.Version != jarVersion:
+		return file, fmt.Errorf("its flightsession_jar version is %d, and this release reads %d", file.Version, jarVersion)
+	case len(file.Servers) > maxHosts:
+		return file, fmt.Errorf("it has %d servers, and the limit is %d", len(file.Servers), maxHosts)
+	case len(file.Authorities) > maxAuthorities:
+		return file, fmt.Errorf("it has %d authorities, and the limit is %d", len(file.Authorities), maxAuthorities)
 	}
-	if len(file.Servers) > maxSites {
-		return nil, fmt.Errorf("it has %d servers, and the limit is %d", len(file.Servers), maxSites)
-	}
-	sites := map[string]*site{}
-	for n, saved := range file.Servers {
-		s, err := j.loadSite(saved)
-		if err != nil {
-			return nil, fmt.Errorf("server %d: %w", n+1, err)
-		}
-		for _, addr := range saved.Addresses {
-			if sites[addr] != nil {
-				return nil, fmt.Errorf("server %d: the address %q appears twice", n+1, addr)
-			}
-			sites[addr] = s
-		}
-	}
-	return sites, nil
+	return file, nil
 }
 
-func (j *Jar) loadSite(saved savedSite) (*site, error) {
-	if len(saved.Addresses) == 0 {
-		return nil, errors.New("it has no address")
+func (j *Jar) readHosts(r io.Reader) (table hostTable, err error) {
+	file, err := readJarFile(r)
+	if err != nil {
+		return table, err
 	}
-	if len(saved.Cookies) > maxCookies {
-		return nil, fmt.Errorf("it has %d cookies, and the limit is %d", len(saved.Cookies), maxCookies)
-	}
-	s, now := newSite(), time.Now()
-	s.shared = len(saved.Addresses) > 1
-	for n, in := range saved.Cookies {
-		pair := in.Name + "=" + in.Value
-		c, ok := parseCookie(pair, now)
-		repeated := slices.ContainsFunc(s.cookies, func(old cookie) bool { return old.name == in.Name })
-		if !ok || c.name != in.Name || c.pair != pair || len(pair) > maxCookieBytes || repeated {
-			return nil, fmt.Errorf("cookie %d is malformed, too large or repeated", n+1)
+	table.init()
+	maps.Copy(table.authorities, file.Authorities)
+	seen := map[string]bool{}
+	for n, saved := range file.Servers {
+		h, err := j.loadHost(saved)
+		if err != nil {
+			return table, fmt.Errorf("server %d: %w", n+1, err)
 		}
-		c.expires, c.secure, c.session = in.Expires, in.Secure, j.isSession(c.name)
-		s.cookies = append(s.cookies, c)
+		for _, address := range saved.Addresses {
+			if seen[address] {
+				return table, fmt.Errorf("server %d: the address %q appears twice", n+1, address)
+			}
+			seen[address] = true
+			// The first release told "host" from "host:443". A session wins.
+			if name := normalAddress(address); table.byName[name] == nil || table.byName[name].token == "" {
+				table.byName[name] = h
+			}
+		}
 	}
-	if s.trim(); len(s.cookies) != len(saved.Cookies) {
-		return nil, fmt.Errorf("its cookies are larger than %d KiB", maxSiteBytes>>10)
+	return table, nil
+}
+
+func (j *Jar) loadHost(saved savedHost) (*host, error) {
+	h := newHost()
+	state := slices.Index(savedStates, saved.State)
+	switch {
+	case len(saved.Addresses) == 0:
+		return nil, errors.New("it has no address")
+	case state < 0:
+		return nil, errors.New("its state is unknown")
 	}
-	s.rebuild(now)
-	return s, nil
+	h.state, h.lostToken, h.whyNoRestore = sessionState(state), saved.LostToken, "the attempt failed before the jar was saved"
+	h.shared, h.locations, h.options = len(saved.Addresses) > 1, map[string]bool{}, map[string]string{}
+	for _, location := range saved.Locations {
+		h.locations[location] = true
+	}
+	for name, value := range saved.Options {
+		if _, _, err := wire.DecodeValue(string(value)); err != nil {
+			return nil, fmt.Errorf("the value of its option %q is malformed", name)
+		}
+		h.options[name] = string(value)
+	}
+	return h, j.loadCookies(h, slices.Concat(saved.Cookies, saved.UnusualCookies))
+}
+
+func (j *Jar) loadCookies(h *host, cookies []savedCookie) error {
+	if len(cookies) > maxCookies {
+		return fmt.Errorf("it has %d cookies, and the limit is %d", len(cookies), maxCookies)
+	}
+	for n, in := range cookies {
+		pair := in.Name + "=" + in.Value
+		c, ok := parseCookie(pair, time.Now())
+		repeated := slices.ContainsFunc(h.cookies, func(old cookie) bool { return old.name == in.Name })
+		if !ok || c.name != in.Name || c.pair != pair || len(pair) > maxCookieBytes || repeated {
+			return fmt.Errorf("cookie %d is malformed, too large or repeated", n+1)
+		}
+		c.expires, c.secure, c.session = in.Expires, in.Secure, j.isSessionCookie(c.name)
+		h.cookies = append(h.cookies, c)
+	}
+	if h.trim(); len(h.cookies) != len(cookies) {
+		return fmt.Errorf("its cookies are larger than %d KiB", maxHostBytes>>10)
+	}
+	// In two steps, so that a token which has expired in the file counts as lost.
+	h.refresh(time.Time{})
+	h.dropExpired()
+	return nil
 }

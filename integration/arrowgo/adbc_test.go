@@ -3,6 +3,7 @@ package arrowgo_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -102,13 +103,11 @@ func TestADBCKeepsASessionForEachConnection(t *testing.T) {
 
 func TestADBCWithOurJar(t *testing.T) {
 	inBothModes(t, func(t *testing.T, stateless bool) {
-		// docs:begin adbc-go-jar
 		jar := new(middleware.Jar).Client()
 		opts := []grpc.DialOption{
 			grpc.WithChainUnaryInterceptor(jar.Unary),
 			grpc.WithChainStreamInterceptor(jar.Stream),
 		}
-		// docs:end
 		db := openDatabase(t, start(t, stateless, sessionsql.Config{}), map[string]string{}, opts...)
 		conn := connectToArchive(t, db)
 		expectCatalog(t, conn, "archive")
@@ -135,5 +134,15 @@ func TestADBCReportsALostSession(t *testing.T) {
 	catalog, err := queryCatalog(t.Context(), conn)
 	if failure, ok := errors.AsType[adbc.Error](err); !ok || failure.Code != adbc.StatusNotFound {
 		t.Errorf("the query gave %q, %v; want not found", catalog, err)
+	}
+	for err, want := range map[*error]bool{
+		&err: true,
+		new(fmt.Errorf("report: %w", errors.Join(context.Canceled, err))):                                          true,
+		new(error(adbc.Error{Code: adbc.StatusNotFound, VendorCode: 5, Msg: "[FlightSQL] session lost: a table"})): false,
+		new(error(&adbc.Error{VendorCode: 3, Msg: "Invalid or expired arrow_flight_session_id cookie."})):          true,
+	} {
+		if middleware.IsSessionLost(*err) != want {
+			t.Errorf("IsSessionLost(%v) is not %v", *err, want)
+		}
 	}
 }

@@ -1,9 +1,11 @@
-// Package server is a small Flight SQL server on arrow-go v18 and this library.
-// Every query returns one row: the session's catalog.
+// Package server is a small Flight SQL server on arrow-go v18, with this
+// library's sessions or arrow-go's own. Every query returns one row: the
+// session's catalog.
 package server
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/apache/arrow-go/v18/arrow"
 	"github.com/apache/arrow-go/v18/arrow/array"
@@ -24,7 +26,11 @@ var (
 type Server struct {
 	Addr    string
 	Manager *session.Manager
-	flight  flight.Server
+	// Sets counts the times that the catalog was set, and DefaultWrites the updates
+	// that ran in the default catalog.
+	Sets, DefaultWrites atomic.Int64
+
+	flight flight.Server
 }
 
 // Start starts a server with the options catalog and app.*, and the rest of cfg.
@@ -38,33 +44,61 @@ func Start(stateless bool, cfg sessionsql.Config) (s *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg.Options = []sessionsql.Option{catalog, {Name: "app.*"}}
+	counted := catalog
+	counted.Validate = func(context.Context, session.Value) error {
+		s.Sets.Add(1)
+		return nil
+	}
+	cfg.Options = []sessionsql.Option{counted, {Name: "app.*"}}
 	sessions, err := sessionsql.Server(s.Manager, cfg)
 	if err != nil {
 		return nil, err
 	}
-	h := new(handlers)
+	h := &handlers{catalog: ourCatalog, defaultWrites: &s.DefaultWrites}
 	if err := h.RegisterSqlInfo(flightsql.SqlInfoFlightSqlServerName, "flightsession"); err != nil {
 		return nil, err
 	}
 	h.Alloc = memory.DefaultAllocator
+	return s, s.listen(sessions, h)
+}
+
+func (s *Server) listen(sessions flight.ServerMiddleware, h flightsql.Server) error {
 	s.flight = flight.NewServerWithMiddleware([]flight.ServerMiddleware{sessions})
 	s.flight.RegisterFlightService(flightsql.NewFlightServer(h))
 	if err := s.flight.Init("127.0.0.1:0"); err != nil {
-		return nil, err
+		return err
 	}
 	s.Addr = s.flight.Addr().String()
 	go func() { _ = s.flight.Serve() }()
-	return s, nil
+	return nil
 }
 
 // Stop waits for running calls, then stops the server.
 func (s *Server) Stop() {
 	s.flight.Shutdown()
-	_ = s.Manager.Shutdown(context.Background()) // It fails only if its context ends.
+	if s.Manager != nil {
+		_ = s.Manager.Shutdown(context.Background()) // It fails only if its context ends.
+	}
 }
 
-type handlers struct{ flightsql.BaseServer }
+type handlers struct {
+	flightsql.BaseServer
+	catalog       func(context.Context) (string, error)
+	defaultWrites *atomic.Int64
+}
+
+func ourCatalog(ctx context.Context) (string, error) {
+	state, err := session.Get(ctx)
+	return catalog.Value(state).Text(), err
+}
+
+func (h *handlers) DoPutCommandStatementUpdate(ctx context.Context, _ flightsql.StatementUpdate) (int64, error) {
+	name, err := h.catalog(ctx)
+	if err == nil && name == catalog.Default.Text() {
+		h.defaultWrites.Add(1)
+	}
+	return 1, err
+}
 
 func (*handlers) GetFlightInfoStatement(_ context.Context, _ flightsql.StatementQuery, desc *flight.FlightDescriptor) (*flight.FlightInfo, error) {
 	ticket, err := flightsql.CreateStatementQueryTicket([]byte("catalog"))
@@ -72,13 +106,13 @@ func (*handlers) GetFlightInfoStatement(_ context.Context, _ flightsql.Statement
 }
 
 func (h *handlers) DoGetStatement(ctx context.Context, _ flightsql.StatementQueryTicket) (*arrow.Schema, <-chan flight.StreamChunk, error) {
-	state, err := session.Get(ctx)
+	name, err := h.catalog(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	rows := array.NewRecordBuilder(h.Alloc, schema)
+	rows := array.NewRecordBuilder(memory.DefaultAllocator, schema)
 	defer rows.Release()
-	rows.Field(0).(*array.StringBuilder).Append(catalog.Value(state).Text())
+	rows.Field(0).(*array.StringBuilder).Append(name)
 	chunks := make(chan flight.StreamChunk, 1)
 	chunks <- flight.StreamChunk{Data: rows.NewRecordBatch()}
 	close(chunks)

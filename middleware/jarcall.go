@@ -1,0 +1,199 @@
+package middleware
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/flightsession/flightsession/internal/flightmsg"
+)
+
+// A callKind says what a call has to do with the session.
+type callKind int8
+
+const (
+	// callInSession runs on the session's options. Most calls do.
+	callInSession callKind = iota
+	// callGetOptions is GetSessionOptions, which a lost session answers with the defaults.
+	callGetOptions
+	// callLogin is Handshake, which may have to come before a session can be restored.
+	callLogin
+	// callIndependent needs no session: it is to another service, or has a sealed ticket.
+	callIndependent
+	// callAction is made while its caller holds the host's action lock.
+	callAction
+)
+
+func kindOf(method string) callKind {
+	switch {
+	case method == flightmsg.Handshake:
+		return callLogin
+	case strings.HasPrefix(method, flightmsg.Service):
+		return callInSession
+	}
+	return callIndependent
+}
+
+// A nextHop is the rest of the interceptor chain, with the caller's options.
+// It has the invoker of a unary call, or the streamer of a stream.
+type nextHop struct {
+	conn     *grpc.ClientConn
+	opts     []grpc.CallOption
+	invoker  grpc.UnaryInvoker
+	streamer grpc.Streamer
+}
+
+// A jarCall is one call's dealings with a jar. It is also a call option, by
+// which a second copy of the jar's interceptor knows to stand aside.
+type jarCall struct {
+	grpc.EmptyCallOption
+	jar  *Jar
+	kind callKind
+	// unconfirmed is set for a login if the jar could not check beforehand that
+	// the session is alive.
+	unconfirmed bool
+
+	// admit sets these, before the call is sent.
+	host   *host
+	to     *destination
+	number uint64
+	token  string // the session's name=value as the call carries it, or ""
+
+	// The jar's lock guards these.
+	stage responseStage
+	taken []cookie // the cookies of that stage
+
+	// failure is set if the jar fails a call that the server did not.
+	failure atomic.Pointer[error]
+}
+
+func (j *Jar) installedIn(opts []grpc.CallOption) bool {
+	for _, opt := range opts {
+		if c, ok := opt.(*jarCall); ok && c.jar == j {
+			return true
+		}
+	}
+	return false
+}
+
+// hostOf returns what the jar holds for a call's destination. j must be locked.
+func (j *Jar) hostOf(next *nextHop) (*host, *destination) {
+	h, to := j.hosts.find(next.conn, next.opts, func(h *host) bool { return h.token != "" || j.holds(h) })
+	h.dropExpired()
+	return h, to
+}
+
+func (j *Jar) unary(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	if j.installedIn(opts) {
+		return invoker(ctx, method, req, reply, cc, opts...)
+	}
+	c := &unaryCall{jarCall: jarCall{jar: j, kind: kindOf(method)}}
+	return c.invoke(ctx, &nextHop{conn: cc, opts: opts, invoker: invoker}, method, req, reply)
+}
+
+// A unaryCall is a call with one response. It is one allocation.
+type unaryCall struct {
+	jarCall
+	header, trailer metadata.MD
+	opts            [4]grpc.CallOption
+}
+
+func (c *unaryCall) invoke(ctx context.Context, next *nextHop, method string, req, reply any) error {
+	cookies, err := c.admit(ctx, next)
+	if err != nil {
+		return err
+	}
+	opts := append(append(c.opts[:0], next.opts...), &c.jarCall, grpc.Header(&c.header), grpc.Trailer(&c.trailer))
+	err = cookies.send(ctx, opts, func(ctx context.Context, opts []grpc.CallOption) error {
+		return next.invoker(ctx, method, req, reply, next.conn, opts...)
+	})
+	c.take(stageTrailers, c.header, c.trailer, err)
+	return c.outcome(err)
+}
+
+// admit waits until the call may go, numbers it, and returns its cookies.
+func (c *jarCall) admit(ctx context.Context, next *nextHop) (outgoing, error) {
+	j := c.jar
+	j.mu.Lock()
+	h, to := j.hostOf(next)
+	// A call that overtook the action which starts a session could start a
+	// second one, and lose the first.
+	starting := h.actionRunning() && (h.token == "" || h.state != sessionLive)
+	restores := c.kind == callInSession || c.kind == callGetOptions
+	if c.kind != callAction && (starting || restores && h.state == sessionRestoreDue) {
+		j.mu.Unlock()
+		err := h.lockActions(ctx)
+		if err != nil {
+			return outgoing{}, err
+		}
+		if restores {
+			err = j.restoreIfDue(ctx, h, next)
+		}
+		j.mu.Lock()
+		h.unlockActions() // under the jar's lock, so that the next action gets a later number
+		if err != nil {
+			j.mu.Unlock()
+			return outgoing{}, err
+		}
+		h, to = j.hostOf(next)
+	}
+	defer j.mu.Unlock()
+	if c.kind == callInSession && j.holds(h) {
+		return outgoing{}, h.refusal()
+	}
+	j.latestCall++
+	h.latestCall = j.latestCall
+	c.host, c.to, c.number, c.token = h, to, j.latestCall, h.token
+	return h.outgoing, nil
+}
+
+// send calls start with the cookies in its context. If some are Secure and the
+// connection proves to have no TLS, it starts again without those.
+func (o *outgoing) send(ctx context.Context, opts []grpc.CallOption, start func(context.Context, []grpc.CallOption) error) error {
+	if !o.hasSecure {
+		return start(withCookies(ctx, o.all), opts)
+	}
+	guard := newTLSGuard(opts)
+	err := start(withCookies(ctx, o.all), append(slices.Clip(opts), grpc.PerRPCCredentials(guard)))
+	switch {
+	case !guard.refused.Load():
+		return err
+	case o.secureSession:
+		return errPlaintext
+	}
+	return start(withCookies(ctx, o.insecure), opts)
+}
+
+// withCookies adds cookies to the outgoing metadata. They replace any of the
+// same name, which are stale if ctx came from an earlier call.
+func withCookies(ctx context.Context, cookies metadata.MD) context.Context {
+	if cookies == nil {
+		return ctx
+	}
+	md, ok := metadata.FromOutgoingContext(ctx) // a copy
+	if !ok {
+		return metadata.NewOutgoingContext(ctx, cookies)
+	}
+	ours := cookies["cookie"]
+	if theirs := md["cookie"]; len(theirs) > 0 {
+		ours = append(cookiesBesides(theirs, ours), ours...)
+	}
+	md["cookie"] = ours
+	return metadata.NewOutgoingContext(ctx, md)
+}
+
+// cookiesBesides returns each name=value in headers whose name is not in ours.
+func cookiesBesides(headers, ours []string) (pairs []string) {
+	for pair := range strings.SplitSeq(strings.Join(headers, ";"), ";") {
+		pair = strings.TrimSpace(pair)
+		name, _, _ := strings.Cut(pair, "=")
+		if pair != "" && !slices.ContainsFunc(ours, func(our string) bool { return strings.HasPrefix(our, name+"=") }) {
+			pairs = append(pairs, pair)
+		}
+	}
+	return pairs
+}

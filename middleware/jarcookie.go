@@ -1,0 +1,177 @@
+package middleware
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A cookie is one entry of a jar, or what a response says about that entry.
+type cookie struct {
+	name string
+	// pair is name=value. It is empty for a deleted cookie, which the jar keeps
+	// so that the response to an older call cannot bring it back.
+	pair    string
+	expires time.Time // zero for never
+	secure  bool
+	session bool // it is a session's token or idle clock
+
+	// These are call numbers, which grow as calls start.
+	setBy    uint64 // the call whose response last set or deleted it
+	setAfter uint64 // the latest call that had started by then
+
+	byAction  bool // that call was SetSessionOptions or CloseSession
+	byRefusal bool // that call ended the session by reporting it lost
+}
+
+// isMarker reports whether c is what a server with HoldOnLoss gives a client in
+// place of a lost session's token.
+func (c cookie) isMarker() bool {
+	return c.session && c.pair != "" && c.pair[len(c.name)+1:] == "lost"
+}
+
+// isRemoval reports whether c takes away the value that was there.
+func (c cookie) isRemoval() bool { return c.pair == "" || c.isMarker() }
+
+// isToken reports whether c names a session.
+func (c cookie) isToken() bool {
+	return c.session && !c.isRemoval() && !strings.HasSuffix(c.name, clockSuffix)
+}
+
+// replaces reports whether c, which has just arrived, should take old's place.
+func (c cookie) replaces(old cookie) bool {
+	sentOld := old.setAfter < c.setBy
+	switch {
+	case c.setBy == old.setBy:
+		return true
+	case c.isRemoval():
+		return sentOld // A call cannot remove a value that its server never saw.
+	case c.isToken() && old.byRefusal && !c.byAction:
+		return true // A login has replaced the token for which the other call was refused.
+	case c.isToken() && !old.isRemoval() && c.byAction != old.byAction && !sentOld:
+		// The calls overlapped, so each token lacks the other's change. The
+		// caller is told that an action has worked, so that one stays.
+		return c.byAction
+	}
+	return c.setBy > old.setBy
+}
+
+// maxSetCookies bounds the Set-Cookie lines that are read from one response.
+// Those of the session are read in any case.
+const maxSetCookies = 4 * maxCookies
+
+// parseCookies returns the net effect of Set-Cookie lines: the last word on
+// each name. It skips malformed lines.
+func (j *Jar) parseCookies(lines []string, now time.Time) []cookie {
+	var cookies []cookie
+	for n, line := range lines {
+		if name, _, _ := strings.Cut(line, "="); n >= maxSetCookies && !j.isSessionCookie(trimBlanks(name)) {
+			continue
+		}
+		c, ok := parseCookie(line, now)
+		if !ok {
+			continue
+		}
+		c.session = j.isSessionCookie(c.name)
+		if i := slices.IndexFunc(cookies, func(old cookie) bool { return old.name == c.name }); i >= 0 {
+			cookies[i] = c
+		} else {
+			cookies = append(cookies, c)
+		}
+	}
+	return cookies
+}
+
+func trimBlanks(s string) string { return strings.Trim(s, " \t") }
+
+// parseCookie reads one Set-Cookie line by section 5.2 of RFC 6265, which takes
+// much that net/http refuses. It refuses only what gRPC could not send back.
+func parseCookie(line string, now time.Time) (c cookie, ok bool) {
+	pair, attributes, _ := strings.Cut(line, ";")
+	name, value, hasValue := strings.Cut(pair, "=")
+	name = trimBlanks(name)
+	c.pair = name + "=" + trimBlanks(value)
+	if !hasValue || name == "" || strings.ContainsFunc(c.pair, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return cookie{}, false
+	}
+	c.name = c.pair[:len(name)]
+
+	hasMaxAge := false
+	for attribute := range strings.SplitSeq(attributes, ";") {
+		key, text, _ := strings.Cut(attribute, "=")
+		switch key, text = trimBlanks(key), trimBlanks(text); {
+		case strings.EqualFold(key, "Secure"):
+			c.secure = true
+		case strings.EqualFold(key, "Max-Age"):
+			if age, ok := parseMaxAge(text); ok {
+				c.expires, hasMaxAge = now.Add(age), true
+			}
+		case strings.EqualFold(key, "Expires") && !hasMaxAge:
+			if date, ok := parseCookieDate(text); ok {
+				c.expires = date
+			}
+		}
+	}
+	if !c.expires.IsZero() && !now.Before(c.expires) {
+		c.name, c.pair, c.expires = strings.Clone(c.name), "", time.Time{}
+	}
+	return c, true
+}
+
+func parseMaxAge(text string) (age time.Duration, ok bool) {
+	// This is the limit of RFC 6265bis. It also keeps the sum from overflowing.
+	const maxSeconds = 400 * 24 * 60 * 60
+	if digits := strings.TrimPrefix(text, "-"); digits == "" || strings.Trim(digits, "0123456789") != "" {
+		return 0, false
+	}
+	seconds, _ := strconv.ParseInt(text, 10, 64) // A number out of range gives the nearest one.
+	return time.Duration(min(max(seconds, 0), maxSeconds)) * time.Second, true
+}
+
+var (
+	dateWord  = regexp.MustCompile(`[^\t -/;-@\[-\x60{-~]+`)
+	timeOfDay = regexp.MustCompile(`^(\d\d?):(\d\d?):(\d\d?)(?:\D|$)`)
+	monthName = []string{"jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"}
+)
+
+// parseCookieDate follows section 5.1.1 of RFC 6265, which picks the parts of a
+// date out of words in any order. Unlike the RFC, it takes a date with no time.
+func parseCookieDate(text string) (date time.Time, ok bool) {
+	const missing = -1
+	day, month, year := missing, missing, missing
+	var clock []string
+	for _, word := range dateWord.FindAllString(text, 32) {
+		digits := len(word) - len(strings.TrimLeft(word, "0123456789"))
+		number, _ := strconv.Atoi(word[:digits])
+		if clock == nil {
+			if clock = timeOfDay.FindStringSubmatch(word); clock != nil {
+				continue
+			}
+		}
+		switch {
+		case day == missing && (digits == 1 || digits == 2):
+			day = number
+		case month == missing && digits == 0:
+			month = slices.Index(monthName, strings.ToLower(word[:min(3, len(word))]))
+		case year == missing && digits >= 2 && digits <= 4:
+			year = number
+		}
+	}
+	switch {
+	case day == missing || month == missing || year == missing:
+		return time.Time{}, false
+	case year < 70:
+		year += 2000
+	case year < 100:
+		year += 1900
+	}
+	var hms [3]int
+	for i := 1; i < len(clock); i++ {
+		hms[i-1], _ = strconv.Atoi(clock[i])
+	}
+	date = time.Date(year, time.Month(month+1), day, hms[0], hms[1], hms[2], 0, time.UTC)
+	// time.Date carries a part that is out of range into the next one.
+	return date, year >= 1601 && date.Day() == day && [3]int{date.Hour(), date.Minute(), date.Second()} == hms
+}

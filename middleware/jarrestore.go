@@ -1,0 +1,148 @@
+package middleware
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+
+	"github.com/flightsession/flightsession/internal/flightmsg"
+	"github.com/flightsession/flightsession/internal/wire"
+)
+
+// This file has the calls that a jar makes for itself, just before one of its
+// client's calls and with that call's context and credentials.
+
+// restoreIfDue sets the lost session's options in a new one, if Jar.Restore has
+// asked for that. The caller holds h's action lock.
+func (j *Jar) restoreIfDue(ctx context.Context, h *host, next *nextHop) error {
+	request, due := j.beginRestore(h)
+	if !due {
+		return nil
+	}
+	result, err := j.act(ctx, next, callAction, flightmsg.SetSessionOptions, request)
+	refused := refusedNames(result)
+	if len(refused) > 0 {
+		// A session with only some of the options is of no use. If the close
+		// fails, the session expires.
+		_, _ = j.act(ctx, next, callAction, flightmsg.CloseSession, nil)
+	}
+
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	switch {
+	case h.state != sessionRestoreDue: // Jar.Reset was called meanwhile.
+	case len(refused) > 0:
+		h.dropSessionCookies(j.latestCall)
+		h.state, h.whyNoRestore = sessionRestoreFailed, fmt.Sprintf("the server refused the options %q", refused)
+		return h.refusal()
+	case err == nil:
+		h.changedAfter = j.latestCall
+		h.noteAlive()
+	case ctx.Err() == nil: // If only this caller gave up, the next one tries.
+		h.state, h.whyNoRestore = sessionRestoreFailed, "SetSessionOptions failed with "+status.Code(err).String()
+	}
+	return err
+}
+
+// beginRestore returns the SetSessionOptionsRequest that a restore must send.
+func (j *Jar) beginRestore(h *host) (request []byte, due bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if h.state != sessionRestoreDue {
+		return nil, false
+	}
+	// Any other token is that of a login since the loss, and gets the options.
+	if h.token == "" || h.token == h.lostToken {
+		h.dropSessionCookies(j.latestCall)
+	}
+	if len(h.options) == 0 {
+		h.changedAfter = j.latestCall
+		h.noteAlive()
+		return nil, false
+	}
+	for _, name := range slices.Sorted(maps.Keys(h.options)) {
+		request = wire.AppendEntry(request, name, h.options[name])
+	}
+	return request, true
+}
+
+// confirmSession makes a harmless call before a stream whose own response would
+// show a loss too late, or not at all. It is for a jar with HoldOnLoss.
+//
+// arrow-go's server runs a write in a new session before the jar sees the new
+// id. And a stateless server lets a login with a lost token start a new session,
+// whose token looks just like a renewed one.
+func (c *jarCall) confirmSession(ctx context.Context, next *nextHop, method string) error {
+	writes := method == flightmsg.Service+"DoPut" || method == flightmsg.Service+"DoExchange"
+	if !writes && c.kind != callLogin {
+		return nil
+	}
+	j := c.jar
+	j.mu.Lock()
+	h, _ := j.hostOf(next)
+	token, state := h.token, h.state
+	j.mu.Unlock()
+	if hasID := sessionID(token) != ""; token == "" || state != sessionLive || hasID != writes {
+		return nil
+	}
+	_, err := j.act(ctx, next, callIndependent, flightmsg.GetSessionOptions, nil)
+	if writes && IsSessionLost(err) {
+		return errSessionHeld
+	}
+	c.unconfirmed = err != nil && !writes
+	return nil
+}
+
+// act runs an action that has one result, and returns the result's body.
+func (j *Jar) act(ctx context.Context, next *nextHop, kind callKind, actionType string, body []byte) ([]byte, error) {
+	action, err := flightmsg.New("Action")
+	if err != nil {
+		return nil, err
+	}
+	result, err := flightmsg.New("Result")
+	if err != nil {
+		return nil, err
+	}
+	flightmsg.Set(action, "type", actionType)
+	flightmsg.Set(action, "body", body)
+
+	own := nextHop{conn: next.conn, opts: slices.DeleteFunc(slices.Clone(next.opts), reportsToCaller), invoker: next.invoker}
+	if own.invoker == nil {
+		own.invoker = invokerOver(next.streamer)
+	}
+	c := &unaryCall{jarCall: jarCall{jar: j, kind: kind}}
+	if err := c.invoke(ctx, &own, flightmsg.DoAction, action, result); err != nil {
+		return nil, err
+	}
+	return flightmsg.BodyOf(result), nil
+}
+
+// reportsToCaller reports whether a call option tells the client about its own
+// call, and so must not be given to another.
+func reportsToCaller(opt grpc.CallOption) bool {
+	switch opt.(type) {
+	case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.PeerCallOption, grpc.OnFinishCallOption:
+		return true
+	}
+	return false
+}
+
+// invokerOver makes calls with one request and one response through a streamer.
+func invokerOver(streamer grpc.Streamer) grpc.UnaryInvoker {
+	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, opts ...grpc.CallOption) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		stream, err := streamer(ctx, new(grpc.StreamDesc), cc, method, opts...)
+		if err != nil {
+			return err
+		}
+		if err := stream.SendMsg(req); err != nil {
+			return err
+		}
+		return stream.RecvMsg(reply)
+	}
+}

@@ -1,0 +1,129 @@
+package middleware
+
+import (
+	"context"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/flightsession/flightsession/internal/flightmsg"
+)
+
+func (j *Jar) stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	if j.installedIn(opts) {
+		return streamer(ctx, desc, cc, method, opts...)
+	}
+	next := nextHop{conn: cc, opts: opts, streamer: streamer}
+	if method == flightmsg.DoAction || method == flightmsg.DoGet && j.isHolding(&next) {
+		return &deferredStream{jar: j, ctx: ctx, desc: desc, method: method, next: next}, nil
+	}
+	s := &jarStream{jarCall: jarCall{jar: j, kind: kindOf(method)}}
+	if err := s.open(ctx, desc, method, &next); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// isHolding reports whether the jar would now refuse a call that needs its session.
+func (j *Jar) isHolding(next *nextHop) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	h, _ := j.hostOf(next)
+	return j.holds(h)
+}
+
+// A jarStream takes cookies from a stream as soon as they can be had without
+// waiting: from the headers at the first message, and from the trailers at the end.
+type jarStream struct {
+	grpc.ClientStream
+	jarCall
+	cancel    context.CancelFunc // nil unless the jar may have to withhold the result
+	opened    atomic.Bool        // publishes ClientStream to onFinish
+	finished  atomic.Bool
+	sawHeader atomic.Bool
+	opts      [3]grpc.CallOption // spares most calls an allocation
+}
+
+func (s *jarStream) open(ctx context.Context, desc *grpc.StreamDesc, method string, next *nextHop) error {
+	if s.jar.HoldOnLoss {
+		if err := s.confirmSession(ctx, next, method); err != nil {
+			return err
+		}
+	}
+	cookies, err := s.admit(ctx, next)
+	if err != nil {
+		return err
+	}
+	if s.jar.HoldOnLoss && sessionID(s.token) != "" {
+		ctx, s.cancel = context.WithCancel(ctx)
+	}
+	opts := append(append(s.opts[:0], next.opts...), &s.jarCall, grpc.OnFinish(s.onFinish))
+	err = cookies.send(ctx, opts, func(ctx context.Context, opts []grpc.CallOption) (err error) {
+		s.finished.Store(false) // A start that was stopped for want of TLS has finished too.
+		s.ClientStream, err = next.streamer(ctx, desc, next.conn, method, opts...)
+		return err
+	})
+	if err != nil {
+		s.release()
+		return err
+	}
+	s.opened.Store(true)
+	if s.finished.Load() {
+		s.onFinish(ctx.Err())
+	}
+	return nil
+}
+
+func (s *jarStream) release() {
+	if s.cancel != nil {
+		s.cancel()
+	}
+}
+
+// onFinish covers a stream that is cancelled and never read again.
+func (s *jarStream) onFinish(err error) {
+	s.finished.Store(true)
+	if err != nil && s.opened.Load() {
+		// Older releases of gRPC call this under a lock that Header takes.
+		go s.takeAll(err)
+	}
+}
+
+// takeAll takes what is left of a stream that has ended.
+func (s *jarStream) takeAll(end error) {
+	var header metadata.MD
+	if !s.sawHeader.Load() {
+		header, _ = s.ClientStream.Header()
+	}
+	s.take(stageTrailers, header, s.Trailer(), end)
+	s.release()
+}
+
+func (s *jarStream) Header() (metadata.MD, error) {
+	header, err := s.ClientStream.Header()
+	if header == nil { // The stream ended without headers, and RecvMsg reports how.
+		s.take(stageTrailers, nil, s.Trailer(), err)
+		return nil, err
+	}
+	s.take(stageHeaders, header, nil, nil)
+	s.sawHeader.Store(true)
+	if err = s.outcome(err); err != nil {
+		s.release() // The caller will take the error for the stream's end.
+	}
+	return header, err
+}
+
+func (s *jarStream) RecvMsg(m any) error {
+	err := s.ClientStream.RecvMsg(m)
+	if err == nil && !s.sawHeader.Load() {
+		_, err = s.Header()
+		if err != nil {
+			return err
+		}
+	}
+	if err != nil || s.finished.Load() { // A call with one response has finished by now.
+		s.takeAll(err)
+	}
+	return s.outcome(err)
+}
