@@ -27,4 +27,15 @@ func TestTheClientKeepsASessionWithTheServer(t *testing.T) {
 		ft.OK(t, err)
 	}
 	ft.Eventually(t, "six updates in the client's catalog", func() bool { return strings.Count(server.Log(), `in catalog "sales"`) == 6 })
+
+	longLived := exec.CommandContext(t.Context(), filepath.Join(dir, "client"), "-server", addr, "-updates", "10000", "-pause", "20ms")
+	ft.OK(t, longLived.Start())
+	t.Cleanup(func() { _ = longLived.Wait() }) // The test's end kills it.
+	for range 2 {
+		before := strings.Count(server.Log(), `in catalog "sales"`)
+		ft.Eventually(t, "the long-lived client runs updates", func() bool { return strings.Count(server.Log(), `in catalog "sales"`) > before })
+		ft.Equal(t, strings.Contains(server.Log(), `in catalog ""`), false)
+		server.Kill()
+		server.Start()
+	}
 }
