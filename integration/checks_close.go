@@ -107,28 +107,29 @@ func staleCookie(t *target) error {
 	return nil
 }
 
-func staleStatus(t *target) error {
+// refusedReplay is replay for the checks that need the server to report the loss.
+func (t *target) refusedReplay() (replay, error) {
 	r, err := t.replay()
-	switch {
-	case err != nil:
-		return err
-	case r.code == codes.OK:
-		return skipped("needs stale-cookie to pass")
-	case r.code == codes.InvalidArgument || r.code == codes.Unimplemented:
+	if err == nil && r.code == codes.OK {
+		err = skipped("needs stale-cookie to pass")
+	}
+	return r, err
+}
+
+func staleStatus(t *target) error {
+	r, err := t.refusedReplay()
+	if err == nil && (r.code == codes.InvalidArgument || r.code == codes.Unimplemented) {
 		return fmt.Errorf("a call in a closed session answered %s", r.code)
 	}
-	return nil
+	return err
 }
 
 // lossHeld looks at the calls after the one that was told of the loss. In a pool,
 // they are other users' calls.
 func lossHeld(t *target) error {
-	r, err := t.replay()
-	switch {
-	case err != nil:
+	r, err := t.refusedReplay()
+	if err != nil {
 		return err
-	case r.code == codes.OK:
-		return skipped("needs stale-cookie to pass")
 	}
 	if _, err := r.client.Get(t.ctx); err != nil {
 		return nil

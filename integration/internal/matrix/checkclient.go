@@ -58,7 +58,7 @@ func findNoSessions(t *trial) {
 // checkClient checks that "flightsession check-client" says of a client what the page does.
 func checkClient(t *trial, p clientPeer) {
 	published := t.publishedRow(p.name)
-	// The stock Go jar drops a cookie in about one run in twenty.
+	// The stock Go jar drops a cookie in a few runs of every hundred.
 	const attempts = 4
 	for attempt := 1; ; attempt++ {
 		report := t.runCheck("check-client", slices.Concat([]string{"--timeout", "1m", "--"}, p.argv, p.params)...)

@@ -15,6 +15,14 @@ func (t *trial) addDataNode() (*server, error) {
 	return node, err
 }
 
+// startWithDataNode gives the client a session, and only then adds the data node.
+func (t *trial) startWithDataNode() (session cookie, node *server, err error) {
+	if session, err = t.start(); err == nil {
+		node, err = t.addDataNode()
+	}
+	return session, node, err
+}
+
 // readFrom runs a query, and returns the cookies that reached the data node.
 func (t *trial) readFrom(node *server) (cookies, error) {
 	node.takeCalls()
@@ -29,11 +37,7 @@ func (t *trial) readFrom(node *server) (cookies, error) {
 }
 
 func locationCookie(t *trial) error {
-	session, err := t.start()
-	if err != nil {
-		return err
-	}
-	node, err := t.addDataNode()
+	session, node, err := t.startWithDataNode()
 	if err != nil {
 		return err
 	}
@@ -66,11 +70,7 @@ func locationCurrent(t *trial) error {
 }
 
 func locationSeparate(t *trial) error {
-	session, err := t.start()
-	if err != nil {
-		return err
-	}
-	node, err := t.addDataNode()
+	session, node, err := t.startWithDataNode()
 	if err != nil {
 		return err
 	}
