@@ -67,7 +67,7 @@ func (m *Manager) KillPrincipal(ctx context.Context, principal string) (int, err
 
 // Drain stops this manager from starting sessions, for good; attempts get
 // UNAVAILABLE. Existing sessions go on working. Drain returns when none has a
-// call running here, or with ctx's error.
+// call running or a value pinned here, or with ctx's error.
 func (m *Manager) Drain(ctx context.Context) error { return m.engine().Drain(ctx) }
 
 // Shutdown refuses new calls, cancels the running calls of every session, and
@@ -75,3 +75,15 @@ func (m *Manager) Drain(ctx context.Context) error { return m.engine().Drain(ctx
 // or token for other replicas. It returns when that is done and the manager
 // has no goroutine left, or with ctx's error. It does not close the store.
 func (m *Manager) Shutdown(ctx context.Context) error { return m.engine().Shutdown(ctx) }
+
+// Stop shuts a server down in the right order. Pass it the function that stops
+// your gRPC server gracefully: Shutdown of an Arrow flight.Server, or GracefulStop
+// of a grpc.Server.
+//
+// For up to patience, Stop waits first for pinned values, so that clients can
+// finish their transactions, and then for gracefulStop. While it waits for pins
+// it starts no session. It ends with [Manager.Shutdown], and returns that error.
+// A call that has no session may still be running then.
+func (m *Manager) Stop(gracefulStop func(), patience time.Duration) error {
+	return m.engine().Stop(gracefulStop, patience)
+}

@@ -7,15 +7,22 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/flightsession/flightsession/internal/engine"
+	"github.com/flightsession/flightsession/internal/live"
 	"github.com/flightsession/flightsession/internal/record"
 )
 
 // Get returns the session as this call last saw it: at its start, or at its
 // latest [Update]. With no session the State is empty and has no ID. Get never
 // creates a session and never waits for the store.
+//
+// In a [Resource]'s Close, Get tells whose value is closing. That State has an
+// ID, a Principal and a Created time, but no options or data.
 func Get(ctx context.Context) (State, error) {
 	c, err := engine.From(ctx)
 	if err != nil {
+		if owner := live.OwnerIn(ctx); owner != nil {
+			return stateOf(owner), nil
+		}
 		return State{}, err
 	}
 	s, err := c.Current()

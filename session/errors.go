@@ -13,4 +13,7 @@ var (
 	// ErrUnavailable means that the store failed or the server is stopping.
 	// A write that failed so may have been applied. Its status is UNAVAILABLE.
 	ErrUnavailable = fault.ErrUnavailable
+	// ErrPinLost means that the session has pinned a value of a [Resource], and
+	// this process does not have it. Its status is FAILED_PRECONDITION.
+	ErrPinLost = fault.ErrPinLost
 )

@@ -20,11 +20,21 @@ const (
 	ReasonShutdown Reason = "shutdown"
 )
 
+// Further reasons why one value of a [Resource] was closed. A value that reaches
+// its own timeout has [ReasonIdle].
+const (
+	ReasonEvicted   Reason = "evicted"   // another session needed its room
+	ReasonDiscarded Reason = "discarded" // the server's code found it broken
+	// ReasonPinLost means that the value's pin was given up on another replica.
+	// It is also the reason for a refusal with [ErrPinLost].
+	ReasonPinLost Reason = "pin_lost"
+)
+
 // Further reasons for a refusal.
 const (
 	ReasonUnknown   Reason = "unknown"   // the token is malformed, edited or names nothing
 	ReasonPrincipal Reason = "principal" // the session is someone else's
-	ReasonCap       Reason = "cap"       // there are too many sessions
+	ReasonCap       Reason = "cap"       // there are too many sessions, or values of a resource
 	ReasonSize      Reason = "size"      // the session would be too large
 	ReasonStore     Reason = "store"     // the store failed
 )
@@ -54,8 +64,12 @@ const (
 	// client that reads only headers missed it. ID, Principal.
 	EventLateCookie EventKind = "late_cookie"
 	// EventFinalizerFailed: a resource's Close failed, panicked or overran.
-	// ID, Principal, Reason, Err.
+	// ID, Principal, Resource, Reason, Err.
 	EventFinalizerFailed EventKind = "finalizer_failed"
+	// EventResource: something happened to a value of a resource. ID, Principal,
+	// Resource, and Op, which is "open", "close", "pin", "unpin", or "lose" for a
+	// pin that ended because its value was closed. "close" and "lose" have a Reason.
+	EventResource EventKind = "resource"
 )
 
 // An Event is something that an operator may want to count. It never holds a
@@ -64,10 +78,11 @@ type Event struct {
 	Kind          EventKind
 	ID, Principal string
 	Reason        Reason
-	Op            string // "load", "save", "delete", "list" or "count"
+	Op            string // "load", "save", "delete", "list" or "count"; or see EventResource
 	Duration      time.Duration
 	Size          int // in bytes
 	Err           error
+	Resource      string // the Name of a [Resource]
 }
 
 // Observe has f called for each later event, with the call's context if there
@@ -81,7 +96,7 @@ func (m *Manager) Observe(f func(context.Context, Event)) (stop func()) {
 	return m.engine().Events().Observe(func(ctx context.Context, e event.Event) {
 		f(ctx, Event{
 			Kind: EventKind(e.Kind), ID: e.ID, Principal: e.Principal, Reason: Reason(e.Reason),
-			Op: e.Op, Duration: e.Duration, Size: e.Size, Err: e.Err,
+			Op: e.Op, Duration: e.Duration, Size: e.Size, Err: e.Err, Resource: e.Resource,
 		})
 	})
 }

@@ -55,7 +55,14 @@ type source interface {
 	finish(c *Call, s *record.Session, now int64)
 	// writer returns what changes the session, or why nothing can.
 	writer() (writer, error)
+	// asOwner runs f with a call that can write the pins of c's session.
+	asOwner(ctx context.Context, c *Call, f func(owner *Call) error) error
 }
+
+// ownToken is part of each source whose call has the session's token.
+type ownToken struct{}
+
+func (ownToken) asOwner(_ context.Context, c *Call, f func(*Call) error) error { return f(c) }
 
 // Begin starts a call, with the session that r names, if any. Unless it fails,
 // the caller must end the call.

@@ -93,8 +93,39 @@ func (m *Manager) Drain(ctx context.Context) error {
 	m.state.CompareAndSwap(serving, draining)
 	return poll(ctx, func() bool {
 		calls, _ := m.registry.Busy()
-		return !calls
+		return !calls && !m.hasPins()
 	})
+}
+
+func (m *Manager) hasPins() bool {
+	_, pinned := m.registry.Values.Counts()
+	return pinned > 0
+}
+
+// Stop is session.Manager's.
+func (m *Manager) Stop(gracefulStop func(), patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if m.hasPins() { // Their clients need the server to go on answering.
+		m.state.CompareAndSwap(serving, draining)
+		_ = poll(ctx, func() bool { return !m.hasPins() })
+	}
+	serverStopped := make(chan struct{})
+	go func() {
+		defer close(serverStopped)
+		if gracefulStop != nil {
+			gracefulStop()
+		}
+	}()
+	// However long the pins took, the running calls get a moment.
+	deadline, _ := ctx.Deadline()
+	select {
+	case <-serverStopped:
+	case <-time.After(max(time.Until(deadline), min(patience, live.Grace))):
+	}
+	ctx, cancel = context.WithTimeout(context.Background(), 2*live.Grace+m.cfg.FinalizeTimeout)
+	defer cancel()
+	return m.Shutdown(ctx)
 }
 
 // Shutdown is session.Manager's.
@@ -106,7 +137,8 @@ func (m *Manager) Shutdown(ctx context.Context) error {
 	return poll(ctx, func() bool {
 		m.registry.EndAll()
 		calls, entries := m.registry.Busy()
-		return !calls && !entries && m.registry.Values.AllClosed() && m.checker.Done()
+		values, _ := m.registry.Values.Counts()
+		return !calls && !entries && values == 0 && m.checker.Done()
 	})
 }
 

@@ -51,6 +51,12 @@ func (r *reply) addIdleClock(idleClock string) {
 	r.state.Store(pending)
 }
 
+func (r *reply) token() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.change.Token
+}
+
 // flush puts a pending change in c's headers, and returns what its trailers need.
 func (r *reply) flush(c *Call) (trailer metadata.MD, late bool) {
 	r.mu.Lock()

@@ -6,18 +6,64 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/live"
 	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/wire"
 )
 
-// Use returns the call's use of a resource. It starts a session if there is none,
+// use returns the call's use of a resource. It starts a session if there is none,
 // unless the call cannot write one: its values then close when it ends.
-func (c *Call) Use(ctx context.Context, r live.Resource) (*live.Use, error) {
+func (c *Call) use(ctx context.Context, r live.Resource) (*live.Use, error) {
 	if _, err := c.ensureSession(ctx); err != nil && !errors.Is(err, errSnapshot) {
 		return nil, err
 	}
 	return c.m.registry.Use(c.live(), r)
+}
+
+// Get is session.Resource's.
+func (c *Call) Get(ctx context.Context, r live.Resource) (any, error) {
+	u, err := c.use(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	value, err := u.Get(ctx)
+	if err != nil {
+		return nil, c.refusedUse(ctx, err)
+	}
+	c.recordMissedPin(ctx, u, r)
+	return value, nil
+}
+
+// Lock is session.Resource's Lock or Acquire, as term says.
+func (c *Call) Lock(ctx context.Context, r live.Resource, term live.Term) (value any, unlock func(), err error) {
+	u, err := c.use(ctx, r)
+	if err != nil {
+		return nil, nil, err
+	}
+	if value, unlock, err = u.Lock(ctx, term); err != nil {
+		return nil, nil, c.refusedUse(ctx, err)
+	}
+	c.recordMissedPin(ctx, u, r)
+	return value, unlock, nil
+}
+
+// refusedUse reports err if it is a resource's own refusal, and returns it.
+func (c *Call) refusedUse(ctx context.Context, err error) error {
+	if e, ok := errors.AsType[*fault.Error](err); ok && (e.Reason == fault.PinLost || e.Reason == fault.Cap) {
+		return c.m.events.Refused(ctx, c.Session().Principal, err)
+	}
+	return err
+}
+
+// UseIfAny returns the call's use of a resource, or nil if it has none and can have
+// none. It starts no session, and it still finds an earlier use once the call is over.
+func (c *Call) UseIfAny(r live.Resource) *live.Use {
+	u := c.m.registry.Values.UseSoFar(c.live(), r)
+	if u == nil && c.Session().ID != "" {
+		u, _ = c.m.registry.Use(c.live(), r)
+	}
+	return u
 }
 
 // UpdateWith is session.Resource's Update.
@@ -35,7 +81,7 @@ func (c *Call) UpdateWith(ctx context.Context, r live.Resource, edit Edit) (refu
 			return nil, nil, c.m.events.Refused(ctx, none.Principal, err)
 		}
 	}
-	u, err := c.Use(ctx, r)
+	u, err := c.use(ctx, r)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -48,7 +94,7 @@ func (c *Call) UpdateWith(ctx context.Context, r live.Resource, edit Edit) (refu
 			return d, err
 		})
 	}); err != nil {
-		return nil, nil, err
+		return nil, nil, c.refusedUse(ctx, err)
 	}
 	if err != nil {
 		return nil, nil, err

@@ -48,6 +48,7 @@ func (*stateful) encodedSize(s *record.Session) int { return s.Size(record.Store
 
 // A statefulSource is the source of a call that has a stateful token, or none yet.
 type statefulSource struct {
+	ownToken
 	*stateful
 	selector string                // the token's first UUID
 	issued   bool                  // This call made the token, so no one else knows it.

@@ -20,6 +20,7 @@ import (
 // Only a change may send a new token, or a late copy would undo a newer write.
 // So the time of last use travels in a second sealed cookie, the idle clock.
 type stateless struct {
+	ownToken
 	*Manager
 	ring *seal.Ring
 }
@@ -27,7 +28,7 @@ type stateless struct {
 // NewStateless returns a manager that seals sessions with ring. revocations may be empty.
 func NewStateless(ring *seal.Ring, revocations storage.Store, cfg Config) *Manager {
 	m := newManager(revocations, cfg)
-	m.mode = &stateless{m, ring}
+	m.mode = &stateless{Manager: m, ring: ring}
 	return m
 }
 
@@ -137,7 +138,7 @@ func (m *stateless) token(s *record.Session) string {
 }
 
 func (m *stateless) replace(ctx context.Context, c *Call, base, next *record.Session) error {
-	if next.Options == base.Options && next.Data == base.Data {
+	if next.SameContents(base) {
 		return nil
 	}
 	if checkIsOld(c.Joined(), next.Used) {

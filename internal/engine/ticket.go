@@ -13,28 +13,42 @@ import (
 )
 
 // A ticketSource is the source of a DoGet whose sealed ticket holds a snapshot
-// of the session. The call needs no token, and cannot change the session.
-type ticketSource struct{}
+// of the session. The call needs no token, and can change nothing in the
+// session but its pins.
+type ticketSource struct {
+	token string // what came beside the ticket, or its successor from this call
+}
 
 // A ticketMode is what each mode does about the session behind a snapshot.
 type ticketMode interface {
 	// joinTicket joins c to session s as a guest.
 	joinTicket(c *Call, s *record.Session, now int64)
 	// finishTicket is a source's finish.
-	finishTicket(c *Call, s *record.Session, now int64)
+	finishTicket(c *Call, s *record.Session, token string, now int64)
+	// beginOwner begins a call that has c's session as it now is, and can write it.
+	beginOwner(c *Call, token string) (*Call, error)
 }
 
 var (
 	errSnapshot = status.Error(codes.FailedPrecondition,
 		"session: a call made with a sealed ticket has a snapshot, and cannot change the session")
+	errNoToken = status.Error(codes.FailedPrecondition, "session: this call must record a pin in its stateless session, and the "+
+		"session's latest cookie did not come with the ticket; run the statement as an update, or read the result from the server that planned it")
 	errTicketPrincipal = status.Error(codes.PermissionDenied, "the ticket was issued to another principal")
 )
 
-func newTicketCall() *Call { return &Call{source: ticketSource{}} }
+func newTicketCall() *Call {
+	both := new(struct {
+		Call
+		ticketSource
+	})
+	both.source = &both.ticketSource
+	return &both.Call
+}
 
-func (ticketSource) writer() (writer, error) { return nil, errSnapshot }
+func (*ticketSource) writer() (writer, error) { return nil, errSnapshot }
 
-func (ticketSource) resume(c *Call, s *record.Session) error {
+func (src *ticketSource) resume(c *Call, s *record.Session) error {
 	if c.request.Bearer && c.request.Token != "" { // The token is needed only to learn who the caller is.
 		login, err := c.m.begin(c.Parent, c.m.mode.newCall(), &Request{Token: c.request.Token, Bearer: true})
 		if err != nil {
@@ -46,11 +60,48 @@ func (ticketSource) resume(c *Call, s *record.Session) error {
 	if err := c.ReadSnapshot(c.request.Snapshot, s); err != nil {
 		return err
 	}
+	src.token = c.request.Token
 	c.m.mode.joinTicket(c, s, record.Now())
 	return nil
 }
 
-func (ticketSource) finish(c *Call, s *record.Session, now int64) { c.m.mode.finishTicket(c, s, now) }
+func (src *ticketSource) finish(c *Call, s *record.Session, now int64) {
+	c.m.mode.finishTicket(c, s, src.token, now)
+}
+
+// asOwner lends f a second call, and takes over the pins and any token that it makes.
+func (src *ticketSource) asOwner(ctx context.Context, c *Call, f func(owner *Call) error) error {
+	if err := c.lock(ctx); err != nil {
+		return err
+	}
+	defer c.writing.Unlock()
+	snapshot, err := c.Current()
+	if err != nil {
+		return err
+	} else if snapshot.ID == "" {
+		return errSnapshot
+	}
+	owner, err := c.m.mode.beginOwner(c, src.token)
+	if err != nil {
+		return err
+	}
+	defer owner.End()
+	before := owner.Session()
+	if err := f(owner); err != nil {
+		return err
+	}
+	if token := owner.reply.token(); token != "" {
+		src.token = token
+		c.reply.set(Change{Token: token})
+	}
+	// The snapshot takes only this change, and goes on counting on its other pins.
+	next := *snapshot
+	for name, pin := range before.Pins.Changes(owner.Session().Pins) {
+		next.Pins = next.Pins.With(name, pin)
+	}
+	c.SetSession(&next)
+	return nil
+}
 
 // ReadSnapshot decodes the session of a ticket into s, if the ticket is the caller's.
 func (c *Call) ReadSnapshot(snapshot string, s *record.Session) error {
@@ -63,13 +114,16 @@ func (c *Call) ReadSnapshot(snapshot string, s *record.Session) error {
 	return nil
 }
 
-// Snapshot returns the call's session as a ticket carries it.
+// Snapshot returns the call's session as a ticket carries it, which is with the
+// options that the call's headers give.
 func (c *Call) Snapshot() ([]byte, error) {
 	s, err := c.Current()
 	if err != nil {
 		return nil, err
 	}
-	return s.Encode(record.Sealed), nil
+	snapshot := *s
+	snapshot.Options = c.Options(s)
+	return snapshot.Encode(record.Sealed), nil
 }
 
 func (m *stateful) joinTicket(c *Call, s *record.Session, now int64) {
@@ -85,7 +139,28 @@ func (m *stateful) joinTicket(c *Call, s *record.Session, now int64) {
 	}
 }
 
-func (m *stateful) finishTicket(c *Call, s *record.Session, now int64) { m.finish(c, s, now) }
+func (m *stateful) finishTicket(c *Call, s *record.Session, _ string, now int64) { m.finish(c, s, now) }
+
+// A statefulOwner finds its session by a ticket's word, in place of a token.
+type statefulOwner struct {
+	statefulSource
+	snapshot *record.Session
+}
+
+func (m *stateful) beginOwner(c *Call, _ string) (*Call, error) {
+	owner := &Call{source: &statefulOwner{statefulSource{stateful: m}, c.Session()}}
+	return m.begin(c.Parent, owner, &Request{Snapshot: c.request.Snapshot, Principal: c.request.Principal})
+}
+
+func (src *statefulOwner) resume(c *Call, s *record.Session) error {
+	now := record.Now()
+	src.registry.Join(c.live(), src.snapshot.ID, live.Owner, now)
+	err := src.load(c.Parent, src.snapshot.ID, now, s)
+	if err == nil && !s.SameLogin(src.snapshot) {
+		return fault.Lost(fault.Unknown)
+	}
+	return err
+}
 
 func (m *stateless) joinTicket(c *Call, s *record.Session, now int64) {
 	standing := live.Guest
@@ -95,14 +170,22 @@ func (m *stateless) joinTicket(c *Call, s *record.Session, now int64) {
 	m.registry.Join(c.live(), s.ID, standing, now)
 }
 
-func (m *stateless) finishTicket(c *Call, s *record.Session, now int64) {
+func (m *stateless) finishTicket(c *Call, s *record.Session, token string, now int64) {
 	const neverChecked = 0
 	// The ticket's holder gets an idle clock only for a session whose token it has.
 	var presented record.Session
 	if m.noteUse(context.WithoutCancel(c.Parent), s, neverChecked, now) &&
-		m.open(seal.Token, c.request.Token, &presented) == nil && presented.ID == s.ID {
+		m.open(seal.Token, token, &presented) == nil && presented.ID == s.ID {
 		m.sendIdleClock(c, s.ID, now)
 	}
+}
+
+func (m *stateless) beginOwner(c *Call, token string) (*Call, error) {
+	var presented record.Session
+	if snapshot := c.Session(); m.open(seal.Token, token, &presented) != nil || presented.ID != snapshot.ID || presented.Changes < snapshot.Changes {
+		return nil, errNoToken
+	}
+	return m.begin(c.Parent, m.newCall(), &Request{Token: token, IdleClock: c.request.IdleClock, Principal: c.request.Principal})
 }
 
 type snapshotKey struct{}

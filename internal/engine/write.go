@@ -46,7 +46,7 @@ type Edit func(base *record.Session) (*Draft, error)
 // needsStoring reports whether d must be stored. Setting a value to what the
 // call last saw counts, since the store may have moved on.
 func (d *Draft) needsStoring(base *record.Session) bool {
-	return d.Next.Options != base.Options || d.Next.Data != base.Data || d.Wrote && base.ID != ""
+	return !d.Next.SameContents(base) || d.Wrote && base.ID != ""
 }
 
 // Update is session.Update. It returns the callbacks of the draft that was stored.
@@ -87,22 +87,31 @@ func (c *Call) write(ctx context.Context, step func(w writer, base *record.Sessi
 	}
 }
 
-// lockWrites takes c.writing, unless it fails. It polls, so that a function that
-// wrongly nests an Update is stuck only until its context ends.
+// lockWrites is lock for a call that is about to change its session.
 func (c *Call) lockWrites(ctx context.Context) (writer, error) {
-	for attempt := 1; !c.writing.TryLock(); attempt++ {
-		if err := backOff(ctx, attempt); err != nil {
-			return nil, err
-		}
+	if err := c.lock(ctx); err != nil {
+		return nil, err
 	}
 	w, err := c.source.writer()
-	if err == nil && c.Phase() == live.Over {
-		err = fault.CallOver
-	}
 	if err != nil {
 		c.writing.Unlock()
 	}
 	return w, err
+}
+
+// lock takes c.writing, unless the call is over. It polls, so that a function
+// that wrongly nests an Update is stuck only until its context ends.
+func (c *Call) lock(ctx context.Context) error {
+	for attempt := 1; !c.writing.TryLock(); attempt++ {
+		if err := backOff(ctx, attempt); err != nil {
+			return err
+		}
+	}
+	if c.Phase() == live.Over {
+		c.writing.Unlock()
+		return fault.CallOver
+	}
+	return nil
 }
 
 // backOff waits before retry number attempt. Number 0 goes at once.
@@ -150,7 +159,7 @@ func (c *Call) allow(base, next *record.Session) error {
 		return errNoLogin // Few clients take a bearer token from any other call.
 	}
 	if size, limit := c.m.mode.encodedSize(next), c.m.cfg.MaxBytes; size > limit &&
-		(base.ID == "" || len(next.Options)+len(next.Data) > len(base.Options)+len(base.Data)) {
+		(base.ID == "" || len(next.Options)+len(next.Data)+len(next.Pins) > len(base.Options)+len(base.Data)+len(base.Pins)) {
 		return fault.OverLimit(fault.Size, "the session would take %d bytes, and the limit is %d", size, limit)
 	}
 	const smallestEntry = 8

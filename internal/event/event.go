@@ -25,15 +25,26 @@ const (
 	Token           = "token"
 	LateCookie      = "late_cookie"
 	FinalizerFailed = "finalizer_failed"
+	Resource        = "resource"
+)
+
+// The ops of a Resource event.
+const (
+	Open  = "open"
+	Close = "close"
+	Pin   = "pin"
+	Unpin = "unpin"
+	Lose  = "lose"
 )
 
 // An Event has the fields of session.Event.
 type Event struct {
-	Kind, ID, Principal, Op string
-	Reason                  fault.Reason
-	Duration                time.Duration
-	Size                    int
-	Err                     error
+	Kind, ID, Principal string
+	Resource, Op        string
+	Reason              fault.Reason
+	Duration            time.Duration
+	Size                int
+	Err                 error
 }
 
 // A Bus delivers one manager's events. Observers are the user's code, so no
@@ -106,6 +117,10 @@ func (b *Bus) log(ctx context.Context, e Event) {
 		level, message = slog.LevelWarn, "cookie missed the headers; Java and C# clients will not see it"
 	case FinalizerFailed:
 		level, message = slog.LevelError, "resource did not close cleanly"
+	case Resource:
+		if e.Op == Lose && e.Reason != fault.Closed { // A client that closes its session means to drop its work.
+			level, message = slog.LevelWarn, "resource was closed while it was pinned"
+		}
 	case Store:
 		if e.Err != nil {
 			level, message = slog.LevelError, "store failed"
@@ -116,7 +131,7 @@ func (b *Bus) log(ctx context.Context, e Event) {
 	}
 	attrs := slices.DeleteFunc([]slog.Attr{
 		slog.String("session", e.ID), slog.String("principal", e.Principal),
-		slog.String("reason", string(e.Reason)), slog.String("op", e.Op),
+		slog.String("reason", string(e.Reason)), slog.String("resource", e.Resource), slog.String("op", e.Op),
 	}, func(a slog.Attr) bool { return a.Value.String() == "" })
 	if e.Err != nil {
 		attrs = append(attrs, slog.String("error", e.Err.Error()))

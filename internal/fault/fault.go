@@ -28,6 +28,9 @@ const (
 	Cap       Reason = "cap"
 	Size      Reason = "size"
 	Store     Reason = "store"
+	Evicted   Reason = "evicted"
+	Discarded Reason = "discarded"
+	PinLost   Reason = "pin_lost"
 )
 
 // The classes of an [Error], and a store's answers. Package session exports them.
@@ -35,6 +38,7 @@ var (
 	ErrLost        = errors.New("session lost")
 	ErrLimit       = errors.New("session limit reached")
 	ErrUnavailable = errors.New("sessions unavailable")
+	ErrPinLost     = errors.New("pinned state lost")
 
 	ErrNoRecord = errors.New("session: no such record")
 	ErrConflict = errors.New("session: the record has another revision")
@@ -48,6 +52,7 @@ const (
 	InfoLost        = "SESSION_LOST"
 	InfoLimit       = "SESSION_LIMIT"
 	InfoUnavailable = "SESSION_UNAVAILABLE"
+	InfoPinLost     = "PIN_LOST"
 )
 
 // Errors that never vary.
@@ -78,6 +83,8 @@ func (e *Error) GRPCStatus() *status.Status {
 		code, info = codes.NotFound, InfoLost
 	case errors.Is(e.Class, ErrLimit):
 		code, info = codes.ResourceExhausted, InfoLimit
+	case errors.Is(e.Class, ErrPinLost):
+		code, info = codes.FailedPrecondition, InfoPinLost
 	}
 	return Status(code, info, e.Error())
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/wire"
 )
@@ -16,9 +17,10 @@ import (
 // The rest is zero if they are not exactly those of some state of the session.
 type applied struct {
 	options wire.Map
-	changes uint64 // of that state
-	used    int64  // of that state
-	step    uint64 // Values.steps, just after they were applied
+	headers wire.Map // those among them that a call's headers gave
+	changes uint64   // of that state
+	used    int64    // of that state
+	step    uint64   // Values.steps, just after they were applied
 }
 
 // A match says which options a call accepts on a value.
@@ -31,7 +33,7 @@ const (
 
 // matches reports whether c accepts the options of in. The caller holds vs.mu.
 func (vs *Values) matches(in *instance, c *Call, m match) bool {
-	if !in.slot.resource.Applies() {
+	if !in.slot.Applies {
 		return true
 	}
 	a, s := &in.applied, c.Session()
@@ -40,17 +42,17 @@ func (vs *Values) matches(in *instance, c *Call, m match) bool {
 	// have missed a token. An owner that began after the options were applied has
 	// the session as it now is.
 	newer := a.changes > s.Changes && a.used >= s.Used && (!c.stands(Owner) || a.step > c.firstStep.Load())
-	if a.options != s.Options {
-		return newer && m == orNewer
+	if in.undone || a.options != c.Options(s) {
+		return !in.undone && newer && m == orNewer && a.headers == c.Headers
 	}
 	if !newer && a.changes != s.Changes {
-		*a = vs.stamp(s)
+		*a = vs.stamp(c, s)
 	}
 	return true
 }
 
-func (vs *Values) stamp(s *record.Session) applied {
-	return applied{s.Options, s.Changes, s.Used, vs.steps.Add(1)}
+func (vs *Values) stamp(c *Call, s *record.Session) applied {
+	return applied{c.Options(s), c.Headers, s.Changes, s.Used, vs.steps.Add(1)}
 }
 
 // catchUp applies the call's options to in. It runs in a task.
@@ -68,7 +70,7 @@ func (u *Use) catchUp(ctx context.Context, in *instance) error {
 
 // apply gives in the options of s, and returns the refusals by name. It runs in a task.
 func (u *Use) apply(ctx context.Context, in *instance, s *record.Session) (refused map[string]error) {
-	if !u.slot.resource.Applies() {
+	if !u.slot.Applies {
 		return nil
 	}
 	u.slot.exclusively(func() {
@@ -80,9 +82,9 @@ func (u *Use) apply(ctx context.Context, in *instance, s *record.Session) (refus
 			if result.step == 0 {
 				result.options = have.Merge(wire.Map(accepted))
 			}
-			u.values.finishApplying(in, result)
+			u.values.finishApplying(in, result, wire.Map(accepted))
 		}()
-		for name, encoded := range have.Changes(s.Options) {
+		for name, encoded := range have.Changes(u.call.Options(s)) {
 			if err := u.slot.resource.ApplyOption(ctx, in.value, name, encoded); err == nil {
 				accepted = wire.AppendEntry(accepted, name, encoded)
 			} else if refused == nil {
@@ -92,22 +94,56 @@ func (u *Use) apply(ctx context.Context, in *instance, s *record.Session) (refus
 			}
 		}
 		if refused == nil {
-			result = u.values.stamp(s)
+			result = u.values.stamp(u.call, s)
 		}
 	})
 	return refused
 }
 
+// unknownValue differs from every encoded value, so an option that has it is always applied.
+const unknownValue = "\x00"
+
+// maxErased bounds the memory that a value's erased options take, in bytes.
+const maxErased = 64 << 10
+
+// startApplying returns the options that in is taken to have.
 func (vs *Values) startApplying(in *instance) wire.Map {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
+	if in.undone {
+		var doubtful []byte
+		for name := range in.applied.options.All() {
+			doubtful = wire.AppendEntry(doubtful, name, unknownValue)
+		}
+		in.applied, in.undone = applied{options: in.erased.Merge(wire.Map(doubtful))}, false
+	}
 	return in.applied.options
 }
 
-func (vs *Values) finishApplying(in *instance, a applied) {
+func (vs *Values) finishApplying(in *instance, a applied, accepted wire.Map) {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
 	in.applied = a
+	for name, encoded := range accepted.All() {
+		if encoded == "" && len(in.erased) < maxErased {
+			in.erased = in.erased.With(name, unknownValue)
+		}
+	}
+}
+
+// Reapply has the next use apply all of its options to the value that u last
+// got. That use also erases each option that the value once had, since what undid
+// the others may have brought those back.
+func (u *Use) Reapply() { u.values.reapply(u) }
+
+func (vs *Values) reapply(u *Use) {
+	vs.mu.Lock()
+	defer vs.unlock()
+	if in := u.subject(); in != nil && len(in.erased) < maxErased {
+		in.undone = true
+	} else if in != nil {
+		vs.evict(in, fault.Discarded) // Not all that it might have is known.
+	}
 }
 
 // Rehearse runs f in the call's turn, with a function that tries options on the

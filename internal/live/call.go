@@ -10,6 +10,7 @@ import (
 
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/record"
+	"github.com/flightsession/flightsession/internal/wire"
 )
 
 // A Phase is how far a call has come.
@@ -44,6 +45,9 @@ const (
 // handler's context, which is cancelled if the session ends.
 type Call struct {
 	Parent context.Context // the context that gRPC gave the call
+	// Headers are the options that the request's headers give. They are set before
+	// the handler runs, and hold for this call alone.
+	Headers wire.Map
 
 	phase, standing atomic.Int32
 	session         atomic.Pointer[record.Session]
@@ -74,6 +78,14 @@ func (c *Call) Current() (*record.Session, error) {
 		return nil, why
 	}
 	return c.session.Load(), nil
+}
+
+// Options returns the options that the call runs on if its session is s.
+func (c *Call) Options(s *record.Session) wire.Map {
+	if c.Headers == "" {
+		return s.Options
+	}
+	return c.Headers.Merge(s.Options)
 }
 
 // Ended reports whether the call's session has ended under it.

@@ -18,20 +18,25 @@ type Usage struct {
 }
 
 // Usages lists the sessions that have an entry, or a call that joined by that time.
+// It first drops the entries that no longer hold anything, which spares their checks.
 func (r *Registry) Usages(joinedBy int64) (all []Usage) {
 	for i := range r.shards {
-		for _, u := range r.shards[i].usages(joinedBy) {
+		for _, u := range r.shards[i].usages(&r.Values, joinedBy) {
 			all = append(all, u)
 		}
 	}
 	return all
 }
 
-func (sh *shard) usages(joinedBy int64) map[string]Usage {
+func (sh *shard) usages(vs *Values, joinedBy int64) map[string]Usage {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	found := make(map[string]Usage, len(sh.entries))
 	for id, e := range sh.entries {
+		if !e.remembered && (e.holder == nil || vs.holdsNothing(e.holder)) && sh.running(id) == 0 {
+			sh.take(id)
+			continue
+		}
 		found[id] = Usage{ID: id, Principal: e.login.Principal, Created: e.login.Created, Used: e.used, Expires: e.expires}
 	}
 	for c := sh.calls; c != nil; c = c.next {
@@ -53,19 +58,24 @@ func (sh *shard) usages(joinedBy int64) map[string]Usage {
 }
 
 // Confirm notes that the store held s when it was asked, at readAt.
-func (r *Registry) Confirm(s *record.Session, readAt int64) { r.shardOf(s.ID).confirm(s, readAt) }
+func (r *Registry) Confirm(s *record.Session, readAt int64) {
+	if h := r.shardOf(s.ID).confirm(s, readAt); h != nil && s.Pins != "" {
+		r.Values.followAll(h, s)
+	}
+}
 
-func (sh *shard) confirm(s *record.Session, readAt int64) {
+func (sh *shard) confirm(s *record.Session, readAt int64) (h *holder) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	if e := sh.entries[s.ID]; e != nil {
-		e.expires = s.Expires
+		e.expires, h = s.Expires, e.holder
 	}
 	for c := range sh.callsOf(s.ID) {
 		if c.expires = s.Expires; c.joined < readAt {
 			c.standing.CompareAndSwap(int32(Guest), int32(ConfirmedGuest))
 		}
 	}
+	return h
 }
 
 // A Checker hands the sessions of a registry to Check, at each Interval. That

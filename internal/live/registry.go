@@ -48,6 +48,7 @@ type entry struct {
 	changes       uint64 // of that state
 	used, expires int64
 	holder        *holder // nil until a call uses a resource
+	remembered    bool    // Nothing else may know of the use at used.
 }
 
 func (r *Registry) shardOf(id string) *shard {
@@ -157,7 +158,7 @@ func (sh *shard) remember(s *record.Session, now int64) {
 	defer sh.mu.Unlock()
 	if sh.running(s.ID) > 0 { // Otherwise the session may have just ended.
 		e := sh.entryFor(s)
-		e.used = max(e.used, now)
+		e.used, e.remembered = max(e.used, now), true
 	}
 }
 

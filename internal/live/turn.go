@@ -17,7 +17,7 @@ type waiter struct {
 // startTask waits for the slot's turn, and keeps it until endTask.
 func (vs *Values) startTask(ctx context.Context, u *Use) error {
 	vs.mu.Lock()
-	defer vs.mu.Unlock()
+	defer vs.unlock()
 	s, err := u.slot, u.call.mayUse()
 	for err == nil && s.turn != nil && s.turn != u {
 		w := &waiter{u, make(chan struct{})}
@@ -46,7 +46,7 @@ func (vs *Values) startTask(ctx context.Context, u *Use) error {
 
 func (vs *Values) endTask(u *Use) {
 	vs.mu.Lock()
-	defer vs.mu.Unlock()
+	defer vs.unlock()
 	u.tasks--
 	vs.settle(u)
 }
@@ -55,14 +55,14 @@ func (vs *Values) endTask(u *Use) {
 // The function that it returns takes that one away, however often it is called.
 func (vs *Values) keepTurn(u *Use, count *int) (release func(), err error) {
 	vs.mu.Lock()
-	defer vs.mu.Unlock()
+	defer vs.unlock()
 	if u.call.Phase() == Over {
 		return nil, fault.CallOver
 	}
 	*count++
 	return func() {
 		vs.mu.Lock()
-		defer vs.mu.Unlock()
+		defer vs.unlock()
 		if count != nil {
 			*count--
 			count = nil

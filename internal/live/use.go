@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -18,15 +19,56 @@ type resources struct {
 	visited *holder
 }
 
-// A Use is one call's use of one resource. It keeps the session's values open.
+// A Use is one call's use of one resource. It keeps open each value that it is given.
 type Use struct {
 	values *Values
 	call   *Call
 	slot   *slot
-	// The call has the slot's turn while it has a lock or a task. A lock ends with
-	// the call. A task is this package's own work, which may outlast it.
-	locks, tasks int
-	done         bool // It has let go of the holder.
+	// The call has the slot's turn while it has a lock, a lease or a task. A lock
+	// ends with the call, and a lease only when it is released. A task is this
+	// package's own work, such as an Open.
+	locks, leases, tasks int
+
+	held      []*instance
+	latest    *instance // the value that it was last given
+	discarded *instance // a value that it holds, and has reported broken
+	done      bool      // It has let go of everything.
+
+	sessionBehind atomic.Bool // See Unrecorded.
+}
+
+// hold keeps in open for u. The lock of Values must be held.
+func (u *Use) hold(in *instance) {
+	if u.latest != in {
+		u.latest, u.held = in, append(u.held, in)
+		in.users++
+	}
+}
+
+// subject returns the value that u's call means by "the value", or nil. The lock
+// of Values must be held.
+func (u *Use) subject() *instance { return cmp.Or(u.latest, u.slot.instance) }
+
+// HasValue reports whether u has been given a value, and has not discarded it.
+func (u *Use) HasValue() bool { return u.values.hasValue(u) }
+
+func (vs *Values) hasValue(u *Use) bool {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	return slices.Contains(u.held, u.latest)
+}
+
+// UseSoFar returns c's latest use of a resource, or nil. It works after the
+// call, or its session, has ended.
+func (vs *Values) UseSoFar(c *Call, resource Resource) *Use {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	for _, u := range slices.Backward(c.uses) {
+		if u.slot.resource == resource {
+			return u
+		}
+	}
+	return nil
 }
 
 // Use returns c's use of a resource. Unless c is a guest, it must have a session.
@@ -85,7 +127,7 @@ func (vs *Values) use(c *Call, h *holder, resource Resource) (*Use, error) {
 		if c.visited == nil && h == nil {
 			// The session may be over, or live elsewhere, so nothing may outlast the call.
 			h = newHolder(c.Session())
-			h.ended = fault.Closed
+			h.ended, h.private = fault.Closed, true
 		}
 		if c.visited == nil {
 			c.visited = h
@@ -94,7 +136,7 @@ func (vs *Values) use(c *Call, h *holder, resource Resource) (*Use, error) {
 	}
 	i := slices.IndexFunc(h.slots, func(s *slot) bool { return s.resource == resource })
 	if i < 0 {
-		i, h.slots = len(h.slots), append(h.slots, &slot{resource: resource, holder: h})
+		i, h.slots = len(h.slots), append(h.slots, &slot{resource: resource, Settings: resource.Settings(), holder: h})
 	}
 	for _, u := range c.uses {
 		if u.slot == h.slots[i] {
@@ -113,7 +155,7 @@ func (vs *Values) Release(c *Call) {
 		return
 	}
 	vs.mu.Lock()
-	defer vs.mu.Unlock()
+	defer vs.unlock()
 	for _, u := range c.uses {
 		vs.settle(u)
 	}
@@ -122,16 +164,29 @@ func (vs *Values) Release(c *Call) {
 // settle gives up whatever u no longer has a claim to. The caller holds vs.mu.
 func (vs *Values) settle(u *Use) {
 	over := u.call.Phase() == Over
-	if u.tasks > 0 || u.locks > 0 && !over {
+	if u.tasks > 0 || u.leases > 0 || u.locks > 0 && !over {
 		return
 	}
-	if u.slot.turn == u {
+	if vs.letGoOfDiscarded(u); u.slot.turn == u {
 		u.slot.passTurn()
 	}
-	if h := u.slot.holder; over && !u.done {
-		u.done = true
-		h.uses--
-		vs.closeIfUnused(h)
+	if over && !u.done {
+		for _, in := range u.held {
+			in.users--
+			vs.rest(in)
+		}
+		u.held, u.done = nil, true
+		u.slot.holder.uses--
+		vs.closeAllIfUnused(u.slot.holder)
+	}
+}
+
+// letGoOfDiscarded lets a value that u has discarded close. The caller holds vs.mu.
+func (vs *Values) letGoOfDiscarded(u *Use) {
+	if i := slices.Index(u.held, u.discarded); i >= 0 {
+		u.held = slices.Delete(u.held, i, i+1)
+		u.discarded.users--
+		vs.rest(u.discarded)
 	}
 }
 
@@ -150,9 +205,17 @@ func (u *Use) Get(ctx context.Context) (any, error) {
 	return u.prepare(ctx, orNewer)
 }
 
-// Lock returns the value with exactly the call's options, and keeps the turn
-// until unlock or the end of the call.
-func (u *Use) Lock(ctx context.Context) (value any, unlock func(), err error) {
+// A Term says how long a call keeps a turn that it has not given back.
+type Term int
+
+// The terms.
+const (
+	ForTheCall Term = iota
+	UntilReleased
+)
+
+// Lock returns the value with exactly the call's options, and keeps the turn until unlock.
+func (u *Use) Lock(ctx context.Context, term Term) (value any, unlock func(), err error) {
 	if err := u.values.startTask(ctx, u); err != nil {
 		return nil, nil, err
 	}
@@ -160,8 +223,14 @@ func (u *Use) Lock(ctx context.Context) (value any, unlock func(), err error) {
 	if value, err = u.prepare(ctx, exactly); err != nil {
 		return nil, nil, err
 	}
-	unlock, err = u.values.keepTurn(u, &u.locks)
-	return value, unlock, err
+	count := &u.locks
+	if term == UntilReleased {
+		count = &u.leases
+	}
+	if unlock, err = u.values.keepTurn(u, count); err != nil {
+		return nil, nil, err
+	}
+	return value, unlock, nil
 }
 
 // prepare returns the value, open and with its options applied. It runs in a task.
@@ -183,30 +252,33 @@ func (u *Use) open(ctx context.Context, m match) (in *instance, ready bool, err 
 		if in, ready, err = vs.find(u, m); err != nil || in != nil {
 			return
 		}
-		if err = vs.reserve(); err != nil {
+		if err = vs.reserve(ctx, u); err != nil {
 			return
 		}
 		defer func() {
 			if in == nil { // Open failed or panicked.
-				vs.unreserve()
+				vs.unreserve(u.slot, false)
 			}
 		}()
 		var value any
 		if value, err = u.slot.resource.OpenValue(ctx); err == nil {
 			in = &instance{slot: u.slot, value: value}
-			vs.install(in)
+			vs.install(in, u)
 		}
 	})
 	return in, ready, err
 }
 
-// find returns the slot's value if it is open, and whether its options match the call's.
+// find gives u the slot's value if there is one, and reports whether its options match the call's.
 func (vs *Values) find(u *Use, m match) (in *instance, ready bool, err error) {
 	vs.mu.Lock()
-	defer vs.mu.Unlock()
+	defer vs.unlock()
 	if err := u.call.mayUse(); err != nil {
 		return nil, false, err
 	}
-	in = u.slot.instance
-	return in, in != nil && vs.matches(in, u.call, m), nil
+	if err := vs.checkPin(u); err != nil || u.slot.instance == nil {
+		return nil, false, err
+	}
+	u.hold(u.slot.instance)
+	return u.latest, vs.matches(u.latest, u.call, m), nil
 }

@@ -1,8 +1,8 @@
 package live
 
 import (
+	"container/list"
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -11,15 +11,24 @@ import (
 	"github.com/flightsession/flightsession/internal/event"
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/record"
+	"github.com/flightsession/flightsession/internal/wire"
 )
 
 // A Resource is a session.Resource without its type parameter. It is comparable.
 type Resource interface {
+	Settings() Settings
 	OpenValue(ctx context.Context) (any, error)
 	CloseValue(ctx context.Context, value any, why fault.Reason) error
-	// ApplyOption gives value one option, encoded. It is called only if Applies.
+	// ApplyOption gives value one option, encoded.
 	ApplyOption(ctx context.Context, value any, name, encoded string) error
-	Applies() bool
+}
+
+// Settings are the fields of a session.Resource that are not functions.
+type Settings struct {
+	Name                                string
+	Applies                             bool // It has an Apply.
+	IdleTimeout, PinnedTimeout, MaxWait time.Duration
+	Max                                 int
 }
 
 // Values owns the values of every resource of every session in this process.
@@ -27,14 +36,18 @@ type Values struct {
 	Events       *event.Bus
 	CloseTimeout time.Duration
 
-	// steps counts the times that a value was given options. A call notes it as
-	// it begins, and so can tell what happened before it from what happened since.
+	// steps counts the times that a value was given options, pinned or unpinned. A
+	// call notes it as it begins, and so can tell what happened before it from
+	// what has happened since.
 	steps atomic.Uint64
 
-	// mu covers the fields below, and those of every holder, slot, instance and
-	// Use. It is never held while a Resource's function runs.
+	// mu covers the fields below, and those of every holder, slot, instance, pool
+	// and Use. It is never held while a Resource's function or an observer runs.
 	mu      sync.Mutex
 	count   int // values that are opening, open or closing
+	pinned  int // values that are pinned, and other work that Drain waits for
+	pools   map[Resource]*pool
+	outbox  []event.Event
 	stopped bool
 }
 
@@ -42,9 +55,10 @@ type Values struct {
 type holder struct {
 	owner     atomic.Pointer[record.Session] // the session's id and principal
 	slots     []*slot
-	instances []*instance  // in the order that their Open returned
+	instances []*instance  // that have not begun to close, in the order that their Open returned
 	uses      int          // that have not yet let go of it
-	ended     fault.Reason // Once set, the values close when uses is 0.
+	ended     fault.Reason // Once it is set, the values close when uses is 0.
+	private   bool         // It is one guest's own, and is in no entry.
 }
 
 func newHolder(owner *record.Session) *holder {
@@ -56,8 +70,10 @@ func newHolder(owner *record.Session) *holder {
 // A slot is one resource of one session.
 type slot struct {
 	resource Resource
+	Settings
 	holder   *holder
-	instance *instance // nil until Open returns
+	instance *instance // the value that a call would get now, or nil
+	pin      slotPin
 	turn     *Use      // the call that has the slot's turn, or nil
 	waiting  []*waiter // for the turn, in order
 	work     sync.Mutex
@@ -73,80 +89,45 @@ func (s *slot) exclusively(f func()) {
 
 // An instance is one value, from its Open to its Close.
 type instance struct {
-	slot    *slot
-	value   any
+	slot  *slot
+	value any
+	users int // the Uses that have been given it, and keep it open
+	// removed says why it is no longer its slot's value. It then closes when it has no users.
+	removed fault.Reason
+
 	applied applied
+	erased  wire.Map // the options that it once had, and has no longer; see Reapply
+	undone  bool     // The engine may have none of them, or all.
+
+	place *list.Element // in its pool, if it has one
+	timer *time.Timer   // of its idle timeout
+	due   time.Time     // when that timeout ends, or zero
 }
 
-// reserve counts a value that is about to be opened.
-func (vs *Values) reserve() error {
+// unlock releases vs.mu, and then emits the events that were noted under it.
+func (vs *Values) unlock() {
+	events := vs.outbox
+	vs.outbox = nil
+	vs.mu.Unlock()
+	for _, e := range events {
+		vs.Events.Emit(context.Background(), e)
+	}
+}
+
+// note queues an event about s for unlock. The caller holds vs.mu.
+func (vs *Values) note(s *slot, op string, reason fault.Reason) {
+	if owner := s.holder.owner.Load(); vs.Events.Observed() || op == event.Lose {
+		vs.outbox = append(vs.outbox, event.Event{
+			Kind: event.Resource, ID: owner.ID, Principal: owner.Principal, Resource: s.Name, Op: op, Reason: reason,
+		})
+	}
+}
+
+// holdsNothing reports whether h could be forgotten, and made afresh when needed.
+func (vs *Values) holdsNothing(h *holder) bool {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
-	if vs.stopped {
-		return fault.ShuttingDown
-	}
-	vs.count++
-	return nil
-}
-
-// install makes in the value of its slot.
-func (vs *Values) install(in *instance) {
-	vs.mu.Lock()
-	defer vs.mu.Unlock()
-	in.slot.instance, in.slot.holder.instances = in, append(in.slot.holder.instances, in)
-}
-
-// unreserve stops counting a value that has closed, or that did not open.
-func (vs *Values) unreserve() {
-	vs.mu.Lock()
-	defer vs.mu.Unlock()
-	vs.count--
-}
-
-// retire notes the end of h's session. Its result is that of closeIfUnused.
-func (vs *Values) retire(h *holder, reason fault.Reason) <-chan struct{} {
-	vs.mu.Lock()
-	defer vs.mu.Unlock()
-	h.ended = reason
-	return vs.closeIfUnused(h)
-}
-
-// closeIfUnused starts to close the values of an ended session that no call
-// uses, and returns a channel that tells when they are closed. Otherwise it
-// returns nil. The caller holds vs.mu.
-func (vs *Values) closeIfUnused(h *holder) <-chan struct{} {
-	if h.ended == "" || h.uses > 0 || len(h.instances) == 0 {
-		return nil
-	}
-	instances, reason, closed := h.instances, h.ended, make(chan struct{})
-	h.instances = nil
-	go func() {
-		defer close(closed)
-		for _, in := range slices.Backward(instances) {
-			vs.close(in, reason)
-		}
-	}()
-	return closed
-}
-
-// close runs the resource's Close, and abandons it if it overruns.
-func (vs *Values) close(in *instance, reason fault.Reason) {
-	defer vs.unreserve()
-	ctx, cancel := context.WithTimeout(context.Background(), vs.CloseTimeout)
-	defer cancel()
-	result := make(chan error, 1)
-	go func() {
-		result <- fault.Recover(func() error { return in.slot.resource.CloseValue(ctx, in.value, reason) })
-	}()
-	var err error
-	select {
-	case err = <-result:
-	case <-ctx.Done():
-		err = fmt.Errorf("it did not return within %v: %w", vs.CloseTimeout, ctx.Err())
-	}
-	if owner := in.slot.holder.owner.Load(); err != nil {
-		vs.Events.Emit(context.Background(), event.Event{Kind: event.FinalizerFailed, ID: owner.ID, Principal: owner.Principal, Reason: reason, Err: err})
-	}
+	return h.uses == 0 && len(h.instances) == 0 && !slices.ContainsFunc(h.slots, func(s *slot) bool { return s.pin.worthKeeping() })
 }
 
 // stop refuses to open any more values.
@@ -156,9 +137,20 @@ func (vs *Values) stop() {
 	vs.stopped = true
 }
 
-// AllClosed reports whether no value is opening, open or closing.
-func (vs *Values) AllClosed() bool {
+// Counts returns how many values are opening, open or closing, and how many are pinned.
+func (vs *Values) Counts() (all, pinned int) {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
-	return vs.count == 0
+	return vs.count, vs.pinned
+}
+
+// CountAsPinned adds one to the pinned values of [Values.Counts], until release.
+func (vs *Values) CountAsPinned() (release func()) {
+	add := func(n int) {
+		vs.mu.Lock()
+		defer vs.mu.Unlock()
+		vs.pinned += n
+	}
+	add(1)
+	return sync.OnceFunc(func() { add(-1) })
 }

@@ -17,10 +17,12 @@ type Session struct {
 	ID, Principal string // ID is empty in a call that has no session
 	Verifier      string // the digest of a renewed token's second half
 	Options, Data wire.Map
-	Unknown       string // the fields of a later release, kept as they came
+	Pins          wire.Map // a [Pin] for each resource that has had one, by name
+	Unknown       string   // the fields of a later release, kept as they came
 	Created, Used int64
 	Changes       uint64
 	Unclaimed     bool
+	Held          bool         // It was started by a client that had yet to replace the options of a lost session.
 	Ended         fault.Reason // set in a marker, which stands for an ended session
 
 	// A store keeps these beside the encoding. A stateless session has neither.
@@ -47,6 +49,11 @@ func (s *Session) SameLogin(other *Session) bool {
 	return s.Principal == other.Principal && (s.Principal != "" || s.Verifier == other.Verifier)
 }
 
+// SameContents reports whether s and other differ only in times and counts.
+func (s *Session) SameContents(other *Session) bool {
+	return s.Options == other.Options && s.Data == other.Data && s.Pins == other.Pins && s.Held == other.Held
+}
+
 const (
 	version = 1
 
@@ -61,6 +68,8 @@ const (
 	fieldEnded     = 9<<3 | wire.Bytes
 	fieldOptions   = 10<<3 | wire.Bytes
 	fieldData      = 11<<3 | wire.Bytes
+	fieldPins      = 12<<3 | wire.Bytes
+	fieldHeld      = 13<<3 | wire.Varint
 )
 
 // A Form says whether an encoding holds the session's id.
@@ -92,6 +101,10 @@ func (s *Session) Append(b []byte, form Form) []byte {
 	b = appendText(b, fieldEnded, string(s.Ended))
 	b = appendText(b, fieldOptions, string(s.Options))
 	b = appendText(b, fieldData, string(s.Data))
+	b = appendText(b, fieldPins, string(s.Pins))
+	if s.Held {
+		b = appendNumber(b, fieldHeld, 1)
+	}
 	return append(b, s.Unknown...)
 }
 
@@ -113,7 +126,7 @@ func appendText(b []byte, tag wire.Tag, text string) []byte {
 func (s *Session) Size(form Form) int {
 	const versionAndTimes = 2 + 9 + 9
 	size := versionAndTimes + 1 + wire.VarintSize(s.Changes) + len(s.Unknown)
-	for _, text := range [...]string{s.Principal, s.Verifier, string(s.Ended), string(s.Options), string(s.Data)} {
+	for _, text := range [...]string{s.Principal, s.Verifier, string(s.Ended), string(s.Options), string(s.Data), string(s.Pins)} {
 		if text != "" {
 			size += 1 + wire.VarintSize(uint64(len(text))) + len(text)
 		}
@@ -122,6 +135,9 @@ func (s *Session) Size(form Form) int {
 		size += 2 + IDLength
 	}
 	if s.Unclaimed {
+		size += 2
+	}
+	if s.Held {
 		size += 2
 	}
 	return size
@@ -160,6 +176,10 @@ func (s *Session) Decode(encoded string) error {
 			s.Options = wire.Map(text)
 		case fieldData:
 			s.Data = wire.Map(text)
+		case fieldPins:
+			s.Pins = wire.Map(text)
+		case fieldHeld:
+			s.Held = num != 0
 		default:
 			unknown = append(unknown, encoded[:len(encoded)-len(rest)]...)
 		}
@@ -175,7 +195,7 @@ func (s *Session) Decode(encoded string) error {
 // CheckMaps finds damage that Decode does not. A record that was sealed, or
 // that never left this process, cannot have any.
 func (s *Session) CheckMaps() error {
-	if !s.Options.Sorted() || !s.Data.Sorted() {
+	if !s.Options.Sorted() || !s.Data.Sorted() || !s.Pins.Sorted() {
 		return wire.ErrMalformed
 	}
 	return nil
