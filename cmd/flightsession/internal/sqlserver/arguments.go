@@ -40,13 +40,19 @@ func values(arguments []argument) []any {
 }
 
 // readArguments calls f with each row of parameters, and returns how many there were.
-func readArguments(in flight.MessageReader, f func([]argument) error) (rows int, err error) {
+func readArguments(in flight.MessageReader, query string, f func([]argument) error) (rows int, err error) {
+	text, err := scan(query)
+	if err != nil {
+		return 0, err
+	}
+	names := text.parameters()
 	for in.Next() {
 		record := in.Record()
+		positions := argumentPositions(names, record.Schema())
 		for r := 0; r < int(record.NumRows()) && record.NumCols() > 0; r++ {
 			row := make([]argument, record.NumCols())
 			for i, column := range record.Columns() {
-				if row[i], err = argumentAt(column, r); err != nil {
+				if row[positions[i]], err = argumentAt(column, r); err != nil {
 					return rows, err
 				}
 			}
@@ -70,6 +76,11 @@ func argumentAt(column arrow.Array, row int) (argument, error) {
 	switch column := column.(type) {
 	case *array.DenseUnion:
 		return argumentAt(column.Field(column.ChildID(row)), int(column.ValueOffset(row)))
+	case *array.Dictionary:
+		return argumentAt(column.Dictionary(), column.GetValueIndex(row))
+	case *array.Timestamp: // in the form of SQLite's own datetime function
+		unit := column.DataType().(*arrow.TimestampType).Unit
+		return argument{Text: new(column.Value(row).ToTime(unit).Format("2006-01-02 15:04:05.999999999"))}, nil
 	case *array.Float64:
 		return argument{Real: new(column.Value(row))}, nil
 	case *array.Float32:

@@ -2,16 +2,14 @@ package sqlserver
 
 import (
 	"context"
-	"database/sql"
 	"embed"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlite"
 )
 
 var catalogNames = []string{"archive", "sales"}
@@ -23,7 +21,9 @@ var samples embed.FS
 // since only then can one session read while another is in a transaction.
 type catalogs struct {
 	dir string
-	dbs map[string]*sql.DB
+	// keepers hold each catalog open. Whenever its last connection closed, SQLite
+	// would fold the write-ahead log back in, and lock other connections out meanwhile.
+	keepers []*sqlite.Conn
 }
 
 func newCatalogs() (*catalogs, error) {
@@ -31,7 +31,7 @@ func newCatalogs() (*catalogs, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &catalogs{dir, map[string]*sql.DB{}}
+	c := &catalogs{dir: dir}
 	for _, name := range catalogNames {
 		if err := c.create(name); err != nil {
 			return nil, errors.Join(fmt.Errorf("creating catalog %s: %w", name, err), c.close())
@@ -41,46 +41,30 @@ func newCatalogs() (*catalogs, error) {
 }
 
 func (c *catalogs) create(name string) error {
-	path, err := filepath.Abs(filepath.Join(c.dir, name+".db"))
-	if err != nil {
-		return err
-	}
-	pragmas := url.Values{"_pragma": {"busy_timeout(2000)", "synchronous(off)", "temp_store(memory)"}}
-	db, err := sql.Open("sqlite", "file:"+(&url.URL{Path: filepath.ToSlash(path)}).EscapedPath()+"?"+pragmas.Encode())
-	if err != nil {
-		return err
-	}
-	db.SetMaxIdleConns(0) // A used connection may hold a session's state.
-	c.dbs[name] = db
 	script, err := samples.ReadFile(name + ".sql")
 	if err != nil {
 		return err
 	}
-	_, err = db.Exec("PRAGMA journal_mode=wal;" + string(script))
+	db, err := c.connect(name)
+	if err != nil {
+		return err
+	}
+	c.keepers = append(c.keepers, db)
+	_, err = db.Run(context.Background(), "PRAGMA journal_mode=wal;"+string(script), sqlite.Request{})
 	return err
 }
 
-// connect returns a new connection that can reach no other file.
-func (c *catalogs) connect(ctx context.Context, name string) (*sql.Conn, error) {
-	db := c.dbs[name]
-	if db == nil {
+func (c *catalogs) connect(name string) (*sqlite.Conn, error) {
+	if !slices.Contains(catalogNames, name) {
 		return nil, badRequest("there is no catalog %.64q", name)
 	}
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return nil, err
-	}
-	// VACUUM INTO attaches its target, so this stops that too.
-	if _, err := sqlite.Limit(conn, sqlite3.SQLITE_LIMIT_ATTACHED, 0); err != nil {
-		return nil, errors.Join(err, conn.Close())
-	}
-	return conn, nil
+	return sqlite.Open(filepath.Join(c.dir, name+".db"))
 }
 
 func (c *catalogs) close() error {
-	var err error
-	for _, db := range c.dbs {
-		err = errors.Join(err, db.Close())
+	for _, db := range c.keepers {
+		db.Close()
 	}
-	return errors.Join(err, os.RemoveAll(c.dir))
+	c.keepers = nil
+	return os.RemoveAll(c.dir)
 }

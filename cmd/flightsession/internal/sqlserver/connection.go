@@ -3,14 +3,11 @@ package sqlserver
 import (
 	"cmp"
 	"context"
-	"database/sql"
-	"errors"
-	"fmt"
-	"sync"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlite"
 	"github.com/flightsession/flightsession/session"
 )
 
@@ -20,9 +17,8 @@ type connection struct {
 	catalogs    *catalogs
 	catalog     string
 	readOnly    bool
-	transaction string    // the id of the open Flight SQL transaction
-	conn        *sql.Conn // nil until the first statement
-	closing     sync.WaitGroup
+	transaction string       // the id of the open Flight SQL transaction
+	db          *sqlite.Conn // nil until the first statement
 }
 
 func newConnection(c *catalogs) *connection {
@@ -40,7 +36,7 @@ func newConnections(c *catalogs) *session.Resource[*connection] {
 			case catalogOption.Name:
 				return c.switchCatalog(ctx, cmp.Or(v, catalogOption.Default).Text())
 			case readOnlyOption.Name:
-				return c.setReadOnly(ctx, v.Bool())
+				c.readOnly = v.Bool()
 			}
 			return nil
 		},
@@ -58,84 +54,63 @@ func (s *service) withConnection(ctx context.Context, leavesState bool, f func(*
 	if state.ID == "" && !leavesState {
 		c := newConnection(s.catalogs)
 		defer c.close() //nolint:errcheck // It holds nothing.
-		return sqlError(f(c))
+		return s.sqlError(f(c))
 	}
 	c, unlock, err := s.connections.Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	return sqlError(f(c))
+	return s.sqlError(f(c))
 }
 
 // in returns the SQLite connection for a request that names that transaction, or none.
-func (c *connection) in(ctx context.Context, transaction []byte) (_ *sql.Conn, err error) {
+func (c *connection) in(transaction []byte) (_ *sqlite.Conn, err error) {
 	if len(transaction) > 0 && string(transaction) != c.transaction {
 		return nil, status.Error(codes.NotFound, "this session has no such transaction")
 	}
-	if c.conn == nil {
-		c.conn, err = c.dial(ctx, c.catalog)
+	// A result that is still being read sees the catalog as it was, so it keeps the connection.
+	if c.db != nil && c.db.HasOpenRows() && !c.holdsState() {
+		_ = c.close()
 	}
-	return c.conn, err
+	if c.db == nil {
+		c.db, err = c.catalogs.connect(c.catalog)
+	}
+	return c.db, err
 }
 
-// dial returns a connection to catalog with c's temp tables and settings.
-func (c *connection) dial(ctx context.Context, catalog string) (*sql.Conn, error) {
-	conn, err := c.catalogs.connect(ctx, catalog)
-	if err != nil {
-		return nil, err
-	}
-	if c.conn != nil {
-		err = copyTemp(ctx, c.conn, conn)
-	}
-	if err == nil && c.readOnly {
-		_, err = conn.ExecContext(ctx, "PRAGMA query_only=true")
-	}
-	if err != nil {
-		return nil, errors.Join(err, conn.Close())
-	}
-	return conn, nil
+func (c *connection) holdsState() bool {
+	return c.db != nil && (c.db.InTransaction() || c.db.HasTemp())
 }
 
 // switchCatalog reconnects, since a SQLite connection has one main database.
-func (c *connection) switchCatalog(ctx context.Context, catalog string) error {
-	if c.conn != nil && catalog != c.catalog {
-		if c.inTransaction() {
-			return status.Error(codes.FailedPrecondition, "the catalog cannot change inside a transaction")
-		}
-		conn, err := c.dial(ctx, catalog)
-		if err != nil {
-			return err
-		}
-		old := c.conn
-		c.conn = conn
-		c.closing.Go(func() { _ = old.Close() }) // It waits for results that are still being read.
-	}
-	c.catalog = catalog
-	return nil
-}
-
-func (c *connection) setReadOnly(ctx context.Context, readOnly bool) error {
-	if c.conn != nil {
-		if _, err := c.conn.ExecContext(context.WithoutCancel(ctx), fmt.Sprint("PRAGMA query_only=", readOnly)); err != nil {
-			return err
-		}
-	}
-	c.readOnly = readOnly
-	return nil
-}
-
-// inTransaction asks SQLite, since plain SQL can begin or end one too.
-func (c *connection) inTransaction() bool {
-	_, err := c.conn.ExecContext(context.Background(), "BEGIN; COMMIT")
-	return err != nil
-}
-
-// close rolls back any open transaction, as closing a SQLite connection does.
-func (c *connection) close() error {
-	defer c.closing.Wait()
-	if c.conn == nil {
+func (c *connection) switchCatalog(ctx context.Context, catalog string) (err error) {
+	if catalog == c.catalog {
 		return nil
 	}
-	return c.conn.Close()
+	var next *sqlite.Conn
+	if c.holdsState() {
+		if c.db.InTransaction() {
+			return status.Error(codes.FailedPrecondition, "the catalog cannot change inside a transaction")
+		}
+		if next, err = c.catalogs.connect(catalog); err != nil {
+			return err
+		}
+		if err := copyTemp(ctx, c.db, next); err != nil {
+			next.Close()
+			return err
+		}
+	}
+	_ = c.close()
+	c.db, c.catalog = next, catalog
+	return nil
+}
+
+// close rolls back any open transaction.
+func (c *connection) close() error {
+	if c.db != nil {
+		c.db.Close()
+		c.db = nil
+	}
+	return nil
 }

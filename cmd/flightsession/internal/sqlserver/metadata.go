@@ -2,7 +2,6 @@ package sqlserver
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,39 +12,37 @@ import (
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql/example"
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql/schema_ref"
 
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlite"
 	"github.com/flightsession/flightsession/session"
 )
 
 // The metadata calls show what is committed to the catalogs, and no temp table.
 
-type (
-	descriptor = *flight.FlightDescriptor
-	chunks     = <-chan flight.StreamChunk
-)
+type descriptor = *flight.FlightDescriptor
 
 func metadataInfo(desc descriptor, schema *arrow.Schema) (*flight.FlightInfo, error) {
 	return newFlightInfo(desc, desc.Cmd, schema), nil
 }
 
 // eachCatalog gathers f's rows from one catalog, or from all if only is nil.
-func (s *service) eachCatalog(ctx context.Context, only *string, schema *arrow.Schema, f func(catalog string, conn *sql.Conn) ([][]any, error)) (*arrow.Schema, chunks, error) {
-	var all [][]any
+func (s *service) eachCatalog(ctx context.Context, only *string, schema *arrow.Schema, f func(catalog string, db *sqlite.Conn) ([]sqlite.Row, error)) (*arrow.Schema, chunks, error) {
+	var all []sqlite.Row
 	for _, catalog := range catalogNames {
 		if only != nil && *only != catalog {
 			continue
 		}
-		conn, err := s.catalogs.connect(ctx, catalog)
+		db, err := s.catalogs.connect(catalog)
 		if err != nil {
-			return single(nil, err)
+			return nil, nil, s.sqlError(err)
 		}
-		rows, err := f(catalog, conn)
-		conn.Close()
+		rows, err := f(catalog, db)
+		db.Close()
 		if err != nil {
-			return single(nil, err)
+			return nil, nil, s.sqlError(err)
 		}
 		all = append(all, rows...)
 	}
-	return single(toRecord(schema, all))
+	return readyRows(schema, all)
 }
 
 func (*service) GetFlightInfoCatalogs(_ context.Context, desc descriptor) (*flight.FlightInfo, error) {
@@ -53,11 +50,11 @@ func (*service) GetFlightInfoCatalogs(_ context.Context, desc descriptor) (*flig
 }
 
 func (*service) DoGetCatalogs(context.Context) (*arrow.Schema, chunks, error) {
-	var rows [][]any
+	var rows []sqlite.Row
 	for _, catalog := range catalogNames {
-		rows = append(rows, []any{catalog})
+		rows = append(rows, sqlite.Row{catalog})
 	}
-	return single(toRecord(schema_ref.Catalogs, rows))
+	return readyRows(schema_ref.Catalogs, rows)
 }
 
 func (*service) GetFlightInfoSchemas(_ context.Context, _ flightsql.GetDBSchemas, desc descriptor) (*flight.FlightInfo, error) {
@@ -65,9 +62,17 @@ func (*service) GetFlightInfoSchemas(_ context.Context, _ flightsql.GetDBSchemas
 }
 
 func (s *service) DoGetDBSchemas(ctx context.Context, cmd flightsql.GetDBSchemas) (*arrow.Schema, chunks, error) {
-	return s.eachCatalog(ctx, cmd.GetCatalog(), schema_ref.DBSchemas, func(catalog string, conn *sql.Conn) ([][]any, error) {
-		return queryAll(ctx, conn, `SELECT ?, 'main' WHERE 'main' LIKE coalesce(?, '%') ESCAPE '\'`, catalog, cmd.GetDBSchemaFilterPattern())
+	return s.eachCatalog(ctx, cmd.GetCatalog(), schema_ref.DBSchemas, func(catalog string, db *sqlite.Conn) ([]sqlite.Row, error) {
+		return db.Select(ctx, `SELECT ?, 'main' WHERE 'main' LIKE ? ESCAPE '\'`, catalog, orAll(cmd.GetDBSchemaFilterPattern()))
 	})
+}
+
+// orAll returns a LIKE pattern, which matches everything if there is none.
+func orAll(pattern *string) string {
+	if pattern == nil {
+		return "%"
+	}
+	return *pattern
 }
 
 func tablesSchema(cmd flightsql.GetTables) *arrow.Schema {
@@ -82,20 +87,20 @@ func (*service) GetFlightInfoTables(_ context.Context, cmd flightsql.GetTables, 
 }
 
 func (s *service) DoGetTables(ctx context.Context, cmd flightsql.GetTables) (*arrow.Schema, chunks, error) {
-	return s.eachCatalog(ctx, cmd.GetCatalog(), tablesSchema(cmd), func(catalog string, conn *sql.Conn) ([][]any, error) {
-		rows, err := queryAll(ctx, conn, `SELECT ?, 'main', name, upper(type) FROM sqlite_schema
+	return s.eachCatalog(ctx, cmd.GetCatalog(), tablesSchema(cmd), func(catalog string, db *sqlite.Conn) ([]sqlite.Row, error) {
+		rows, err := db.Select(ctx, `SELECT ?, 'main', name, upper(type) FROM sqlite_schema
 			WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite\_%' ESCAPE '\'
-			AND 'main' LIKE coalesce(?, '%') ESCAPE '\' AND name LIKE coalesce(?, '%') ESCAPE '\' ORDER BY name`,
-			catalog, cmd.GetDBSchemaFilterPattern(), cmd.GetTableNameFilterPattern())
+			AND 'main' LIKE ? ESCAPE '\' AND name LIKE ? ESCAPE '\' ORDER BY name`,
+			catalog, orAll(cmd.GetDBSchemaFilterPattern()), orAll(cmd.GetTableNameFilterPattern()))
 		if types := cmd.GetTableTypes(); len(types) > 0 {
-			rows = slices.DeleteFunc(rows, func(row []any) bool {
+			rows = slices.DeleteFunc(rows, func(row sqlite.Row) bool {
 				return !slices.ContainsFunc(types, func(t string) bool { return strings.EqualFold(t, fmt.Sprint(row[3])) })
 			})
 		}
-		for i := 0; i < len(rows) && cmd.GetIncludeSchema() && err == nil; i++ {
-			var schema *arrow.Schema
-			schema, err = describe(conn, "SELECT * FROM "+quote(fmt.Sprint(rows[i][2])))
-			rows[i] = append(rows[i], flight.SerializeSchema(schema, s.Alloc))
+		for i := 0; i < len(rows) && cmd.GetIncludeSchema(); i++ {
+			// A view whose table is gone has no columns, and must not hide the other tables.
+			table, _ := db.Describe(ctx, "SELECT * FROM "+sqlite.Quote(fmt.Sprint(rows[i][2])))
+			rows[i] = append(rows[i], flight.SerializeSchema(declaredSchema(table.Columns, likelyContents), s.Alloc))
 		}
 		return rows, err
 	})
@@ -106,7 +111,7 @@ func (*service) GetFlightInfoTableTypes(_ context.Context, desc descriptor) (*fl
 }
 
 func (*service) DoGetTableTypes(context.Context) (*arrow.Schema, chunks, error) {
-	return single(toRecord(schema_ref.TableTypes, [][]any{{"TABLE"}, {"VIEW"}}))
+	return readyRows(schema_ref.TableTypes, []sqlite.Row{{"TABLE"}, {"VIEW"}})
 }
 
 func (*service) GetFlightInfoXdbcTypeInfo(_ context.Context, _ flightsql.GetXdbcTypeInfo, desc descriptor) (*flight.FlightInfo, error) {
@@ -115,9 +120,9 @@ func (*service) GetFlightInfoXdbcTypeInfo(_ context.Context, _ flightsql.GetXdbc
 
 func (s *service) DoGetXdbcTypeInfo(_ context.Context, cmd flightsql.GetXdbcTypeInfo) (*arrow.Schema, chunks, error) {
 	if only := cmd.GetDataType(); only != nil {
-		return single(example.GetFilteredTypeInfoResult(s.Alloc, *only), nil)
+		return ready(schema_ref.XdbcTypeInfo, example.GetFilteredTypeInfoResult(s.Alloc, *only))
 	}
-	return single(example.GetTypeInfoResult(s.Alloc), nil)
+	return ready(schema_ref.XdbcTypeInfo, example.GetTypeInfoResult(s.Alloc))
 }
 
 // keys runs a query in the table's catalog, or else in the session's, whose
@@ -130,11 +135,11 @@ func (s *service) keys(ctx context.Context, table flightsql.TableRef, schema *ar
 		}
 		table.Catalog = new(catalogOption.Value(state).Text())
 	}
-	return s.eachCatalog(ctx, table.Catalog, schema, func(catalog string, conn *sql.Conn) ([][]any, error) {
+	return s.eachCatalog(ctx, table.Catalog, schema, func(catalog string, db *sqlite.Conn) ([]sqlite.Row, error) {
 		if table.DBSchema != nil && *table.DBSchema != schemaName {
 			return nil, nil
 		}
-		return queryAll(ctx, conn, query, append([]any{catalog}, args...)...)
+		return db.Select(ctx, query, append([]any{catalog}, args...)...)
 	})
 }
 

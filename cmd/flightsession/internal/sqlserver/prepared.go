@@ -4,10 +4,8 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"fmt"
 	"time"
 
-	"github.com/apache/arrow/go/v16/arrow"
 	"github.com/apache/arrow/go/v16/arrow/flight"
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
 	"google.golang.org/grpc/codes"
@@ -41,7 +39,7 @@ func openHandle(ctx context.Context, handle []byte) (p prepared, err error) {
 }
 
 func (s *service) CreatePreparedStatement(ctx context.Context, req flightsql.ActionCreatePreparedStatementRequest) (result flightsql.ActionCreatePreparedStatementResult, err error) {
-	p, err := s.plan(ctx, statement{SQL: req.GetQuery(), Transaction: req.GetTransactionId()})
+	p, err := s.plan(ctx, statement{SQL: req.GetQuery(), Transaction: req.GetTransactionId()}, true)
 	if err != nil {
 		return result, err
 	}
@@ -49,12 +47,7 @@ func (s *service) CreatePreparedStatement(ctx context.Context, req flightsql.Act
 	if err != nil {
 		return result, err
 	}
-	// SQLite's parameters have no type. JDBC needs one, and text converts best.
-	var parameters []arrow.Field
-	for i := range p.text.parameters() {
-		parameters = append(parameters, arrow.Field{Name: fmt.Sprint("?", i+1), Type: arrow.BinaryTypes.String, Nullable: true})
-	}
-	result.DatasetSchema, result.ParameterSchema = p.schema, arrow.NewSchema(parameters, nil)
+	result.DatasetSchema, result.ParameterSchema = p.schema(), parameterSchema(p.text.parameters(), p.parameters)
 	result.Handle, err = json.Marshal(prepared{rand.Text(), state.ID, time.Now().Truncate(time.Millisecond), statement{SQL: req.GetQuery()}})
 	return result, err
 }
@@ -73,7 +66,7 @@ func (s *service) DoPutPreparedStatementQuery(ctx context.Context, cmd flightsql
 		return err
 	}
 	p.Arguments = nil
-	rows, err := readArguments(in, func(row []argument) error {
+	rows, err := readArguments(in, p.SQL, func(row []argument) error {
 		if p.Arguments != nil {
 			return badRequest("a query takes one row of parameters")
 		}
@@ -125,7 +118,7 @@ func (s *service) DoPutPreparedStatementUpdate(ctx context.Context, cmd flightsq
 		total += changed
 		return err
 	}
-	rows, err := readArguments(in, run)
+	rows, err := readArguments(in, p.SQL, run)
 	if err == nil && rows == 0 {
 		err = run(nil)
 	}

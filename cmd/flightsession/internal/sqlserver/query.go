@@ -2,18 +2,17 @@ package sqlserver
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"slices"
 
 	"github.com/apache/arrow/go/v16/arrow"
 	"github.com/apache/arrow/go/v16/arrow/flight"
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
-	"github.com/apache/arrow/go/v16/arrow/flight/flightsql/example"
 	"github.com/apache/arrow/go/v16/arrow/memory"
-	"modernc.org/sqlite"
 
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlite"
 	"github.com/flightsession/flightsession/session"
 )
 
@@ -24,15 +23,14 @@ type service struct {
 	connections  *session.Resource[*connection]
 	bindings     bindings
 	dataLocation string
+	logger       *slog.Logger
 }
 
-func newService(c *catalogs, dataLocation string) (*service, error) {
-	s := &service{catalogs: c, connections: newConnections(c), dataLocation: dataLocation}
+func newService(c *catalogs, cfg Config) (*service, error) {
+	s := &service{catalogs: c, connections: newConnections(c), dataLocation: cfg.DataLocation, logger: cfg.Session.Logger}
 	s.Alloc = memory.DefaultAllocator
-	info := example.SqlInfoResultMap()
-	info[uint32(flightsql.SqlInfoFlightSqlServerName)] = "flightsession"
-	for id, value := range info {
-		if err := s.RegisterSqlInfo(flightsql.SqlInfo(id), value); err != nil {
+	for id, value := range sqlInfo() {
+		if err := s.RegisterSqlInfo(id, value); err != nil {
 			return nil, err
 		}
 	}
@@ -47,70 +45,52 @@ type statement struct {
 	Arguments   []argument `json:"arguments,omitempty"`
 }
 
-// describe returns the columns of a statement without running it.
-func describe(conn *sql.Conn, query string) (*arrow.Schema, error) {
-	var fields []arrow.Field
-	err := conn.Raw(func(driverConn any) error {
-		describer, ok := driverConn.(interface {
-			ColumnInfo(string) ([]sqlite.ColumnInfo, error)
-		})
-		if !ok {
-			return errors.New("the SQLite driver cannot describe a statement")
-		}
-		columns, err := describer.ColumnInfo(query)
-		for _, column := range columns {
-			fields = append(fields, arrow.Field{Name: column.Name, Type: declaredType(column.DeclType), Nullable: true})
-		}
-		return err
-	})
-	return arrow.NewSchema(fields, nil), err
-}
-
 // A plan is what can be known of a statement before it runs.
 type plan struct {
-	text   sqlText
-	schema *arrow.Schema // with no fields if there are no rows
-	local  bool          // it may need this connection's temp tables or transaction
+	sqlite.Description // with no columns if there are no rows
+	text               sqlText
+	parameters         map[int]sqlite.Kind
+	local              bool // it may need this connection's temp tables or transaction
 }
 
-func (s *service) plan(ctx context.Context, st statement) (p plan, err error) {
+func (p plan) schema() *arrow.Schema { return declaredSchema(p.Columns, promisedContents) }
+
+func (s *service) plan(ctx context.Context, st statement, withParameters bool) (p plan, err error) {
 	if p.text, err = scan(st.SQL); err != nil {
 		return p, err
 	}
-	if _, isUse := p.text.use(); isUse || p.text.isScript() {
-		p.schema = arrow.NewSchema(nil, nil)
+	if _, isUse := p.text.use(); isUse {
 		return p, nil
 	}
 	err = s.withConnection(ctx, false, func(c *connection) error {
-		conn, err := c.in(ctx, st.Transaction)
-		if err != nil {
-			return err
+		db, err := c.in(st.Transaction)
+		if err == nil && !p.text.isScript() {
+			p.Description, err = db.Describe(ctx, st.SQL)
 		}
-		if p.schema, err = describe(conn, st.SQL); err != nil || s.dataLocation == "" {
-			return err
+		if err == nil && withParameters && len(p.text.parameters()) > 0 {
+			p.parameters, err = db.ParameterKinds(ctx, st.SQL)
 		}
-		p.local, err = hasTemp(ctx, conn)
-		p.local = p.local || c.inTransaction()
+		p.local = c.holdsState()
 		return err
 	})
 	return p, err
 }
 
 func (s *service) flightInfo(ctx context.Context, st statement, desc *flight.FlightDescriptor) (*flight.FlightInfo, error) {
-	p, err := s.plan(ctx, st)
-	switch {
-	case err != nil:
+	p, err := s.plan(ctx, st, false)
+	if err != nil {
 		return nil, err
-	case p.text.isScript():
-		return nil, badRequest("a query is one statement; send a script as an update")
-	case p.schema.NumFields() == 0:
-		// Here and not in DoGet, which can neither start nor change a session.
-		if _, err := s.update(ctx, st); err != nil {
-			return nil, err
-		}
-		st, p.local = statement{}, true
 	}
-	handle, err := json.Marshal(st)
+	if p.text.isScript() {
+		return nil, badRequest("a query is one statement; send a script as an update")
+	}
+	var handle []byte
+	schema, isQuery := p.schema(), len(p.Columns) > 0 && !p.Writes
+	if isQuery {
+		handle, err = json.Marshal(st)
+	} else {
+		handle, schema, err = s.runNow(ctx, st)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -118,11 +98,26 @@ func (s *service) flightInfo(ctx context.Context, st statement, desc *flight.Fli
 	if err != nil {
 		return nil, err
 	}
-	info := newFlightInfo(desc, ticket, p.schema)
-	if s.dataLocation != "" && !p.local {
+	info := newFlightInfo(desc, ticket, schema)
+	if s.dataLocation != "" && isQuery && !p.local {
 		info.Endpoint[0].Location = []*flight.Location{{Uri: s.dataLocation}}
 	}
 	return info, nil
+}
+
+// runNow runs a statement with an effect, and returns a ticket for its rows.
+// DoGet cannot run it: a DoGet may be repeated, and cannot change a session.
+func (s *service) runNow(ctx context.Context, st statement) (ticket []byte, schema *arrow.Schema, err error) {
+	result, err := s.run(ctx, st, true)
+	if err != nil || len(result.Columns) == 0 {
+		return []byte("{}"), arrow.NewSchema(nil, nil), err
+	}
+	state, err := session.Get(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	ticket, schema, err = s.catalogs.keepReturned(result, maxRowsOption.Value(state).Int64())
+	return ticket, schema, s.sqlError(err)
 }
 
 func newFlightInfo(desc *flight.FlightDescriptor, ticket []byte, schema *arrow.Schema) *flight.FlightInfo {
@@ -138,38 +133,43 @@ func newFlightInfo(desc *flight.FlightDescriptor, ticket []byte, schema *arrow.S
 }
 
 func (s *service) schemaOf(ctx context.Context, st statement) (*flight.SchemaResult, error) {
-	p, err := s.plan(ctx, st)
+	p, err := s.plan(ctx, st, false)
 	if err != nil {
 		return nil, err
 	}
-	return &flight.SchemaResult{Schema: flight.SerializeSchema(p.schema, s.Alloc)}, nil
+	return &flight.SchemaResult{Schema: flight.SerializeSchema(p.schema(), s.Alloc)}, nil
 }
 
 // update runs a statement for its effect, and returns the rows that it changed.
 func (s *service) update(ctx context.Context, st statement) (changed int64, err error) {
+	result, err := s.run(ctx, st, false)
+	return result.Changed, err
+}
+
+func (s *service) run(ctx context.Context, st statement, keepRows bool) (result sqlite.Result, err error) {
 	text, err := scan(st.SQL)
 	if err != nil {
-		return 0, err
+		return result, err
 	}
 	if catalog, ok := text.use(); ok {
-		return 0, s.use(ctx, session.NewValue(catalog))
+		return result, s.use(ctx, session.NewValue(catalog))
 	}
 	err = s.withConnection(ctx, text.leavesState(), func(c *connection) error {
-		conn, err := c.in(ctx, st.Transaction)
+		db, err := c.in(st.Transaction)
 		if err != nil {
 			return err
 		}
-		result, err := conn.ExecContext(ctx, st.SQL, values(st.Arguments)...)
-		if c.transaction != "" && !c.inTransaction() {
-			c.transaction = "" // The SQL, or its failure, ended it.
+		arguments, err := asLiterals(ctx, db, st.SQL, values(st.Arguments))
+		if err != nil {
+			return err
 		}
-		// For other statements SQLite repeats the last one's count.
-		if err == nil && (text.isScript() || slices.Contains([]string{"insert", "update", "delete", "replace", "with"}, text[0])) {
-			changed, err = result.RowsAffected()
+		result, err = db.Run(ctx, st.SQL, sqlite.Request{Arguments: arguments, ReadOnly: c.readOnly, KeepRows: keepRows})
+		if !db.InTransaction() {
+			c.transaction = "" // The SQL, or its failure, ended it.
 		}
 		return err
 	})
-	return changed, err
+	return result, err
 }
 
 // use switches catalog in both the connection and the session.
@@ -184,7 +184,7 @@ func (s *service) use(ctx context.Context, catalog session.Value) error {
 	if err != nil {
 		return err
 	}
-	return sqlError(refused[catalogOption.Name])
+	return s.sqlError(refused[catalogOption.Name])
 }
 
 func (s *service) GetFlightInfoStatement(ctx context.Context, cmd flightsql.StatementQuery, desc *flight.FlightDescriptor) (*flight.FlightInfo, error) {
@@ -201,41 +201,39 @@ func (s *service) DoPutCommandStatementUpdate(ctx context.Context, cmd flightsql
 
 // DoGetStatement sees the session as it was when the ticket was issued.
 func (s *service) DoGetStatement(ctx context.Context, ticket flightsql.StatementQueryTicket) (*arrow.Schema, <-chan flight.StreamChunk, error) {
+	if handle := ticket.GetStatementHandle(); isReturned(handle) {
+		return s.catalogs.readReturned(handle)
+	}
 	var st statement
 	if err := json.Unmarshal(ticket.GetStatementHandle(), &st); err != nil {
 		return nil, nil, badRequest("the ticket is not this server's")
 	}
 	if st.SQL == "" {
-		none := make(chan flight.StreamChunk)
-		close(none)
-		return arrow.NewSchema(nil, nil), none, nil
+		return ready(arrow.NewSchema(nil, nil))
 	}
 	state, err := session.Get(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	c, unlock, err := s.connections.Lock(ctx)
+	// The rows are read after the turn, so a client that is slow to fetch them
+	// does not block the session's other calls.
+	var rows *sqlite.Rows
+	err = s.withConnection(ctx, true, func(c *connection) error {
+		db, err := c.in(st.Transaction)
+		if err != nil {
+			return err
+		}
+		arguments, err := asLiterals(ctx, db, st.SQL, values(st.Arguments))
+		if err != nil {
+			return err
+		}
+		if rows, err = db.Query(ctx, st.SQL, arguments); errors.Is(err, sqlite.ErrWrites) {
+			return badRequest("the ticket is for a write, which has not run; send the statement again")
+		}
+		return err
+	})
 	if err != nil {
 		return nil, nil, err
 	}
-	// The rows are read after the turn, which SQLite allows, so a client that
-	// is slow to fetch them does not block the session's other calls.
-	defer unlock()
-	conn, err := c.in(ctx, st.Transaction)
-	if err != nil {
-		return nil, nil, sqlError(err)
-	}
-	schema, err := describe(conn, st.SQL)
-	if err != nil {
-		return nil, nil, sqlError(err)
-	}
-	rows, err := conn.QueryContext(ctx, st.SQL, values(st.Arguments)...)
-	if err != nil {
-		return nil, nil, sqlError(err)
-	}
-	if columns, _ := rows.Columns(); len(columns) != schema.NumFields() {
-		rows.Close()
-		return nil, nil, badRequest("the table changed while the query started; run it again")
-	}
-	return stream(ctx, schema, rows, maxRowsOption.Value(state).Int64())
+	return s.stream(ctx, rows, maxRowsOption.Value(state).Int64())
 }

@@ -1,13 +1,19 @@
 package sqlserver_test
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
+	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/apache/arrow/go/v16/arrow"
+	"github.com/apache/arrow/go/v16/arrow/array"
 	"github.com/apache/arrow/go/v16/arrow/flight"
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
 	"github.com/apache/arrow/go/v16/arrow/memory"
@@ -87,6 +93,44 @@ func (c client) want(t *testing.T, sql string, rows ...string) {
 	got, err := c.query(sql)
 	ft.OK(t, err)
 	ft.Equal(t, got, rows)
+}
+
+// parameters returns one row of arguments, from pairs of a name and an int64 or a string.
+func parameters(pairs ...any) arrow.Record {
+	var fields []arrow.Field
+	row := map[string]any{}
+	for pair := range slices.Chunk(pairs, 2) {
+		field := arrow.Field{Name: pair[0].(string), Type: arrow.PrimitiveTypes.Int64}
+		if _, isText := pair[1].(string); isText {
+			field.Type = arrow.BinaryTypes.String
+		}
+		fields, row[field.Name] = append(fields, field), pair[1]
+	}
+	rows := bytes.NewReader(ft.Must(json.Marshal([]any{row})))
+	record, _ := ft.Must2(array.RecordFromJSON(memory.DefaultAllocator, arrow.NewSchema(fields, nil), rows))
+	return record
+}
+
+func (c client) queryWith(sql string, pairs ...any) ([]string, error) {
+	prepared, err := c.sql.Prepare(c.Ctx, sql)
+	if err != nil {
+		return nil, err
+	}
+	prepared.SetParameters(parameters(pairs...))
+	return c.fetch(prepared.Execute(c.Ctx))
+}
+
+// within returns the client with a deadline for all its calls.
+func (c client) within(t *testing.T, d time.Duration) client {
+	var cancel func()
+	c.Ctx, cancel = context.WithTimeout(c.Ctx, d)
+	t.Cleanup(cancel)
+	return c
+}
+
+// upTo starts a statement that has a table n, of the numbers i from 1 to last.
+func upTo(last int) string {
+	return fmt.Sprintf("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT %d) ", last)
 }
 
 func failure[T any](_ T, err error) error { return err }

@@ -77,7 +77,7 @@ func New(cfg Config) (_ *Server, err error) {
 	if s.catalogs, err = newCatalogs(); err != nil {
 		return nil, err
 	}
-	service, err := newService(s.catalogs, cfg.DataLocation)
+	service, err := newService(s.catalogs, cfg)
 	if err != nil {
 		return nil, errors.Join(err, s.catalogs.close())
 	}

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlite"
 )
 
 // sqlToken matches as SQLite's tokenizer does wherever that decides what is
@@ -11,13 +13,27 @@ import (
 var sqlToken = regexp.MustCompile(`(?s)--[^\n]*|/\*.*?(?:\*/|$)|'[^']*'?|"[^"]*"?|` + "`[^`]*`?" +
 	`|\[[^\]]*\]?|[$@:#](?:[\w$\x{80}-\x{10FFFF}]|::)+(?:\([^\s)]*\)?)?|\?\d*|[\w$\x{80}-\x{FEFE}\x{FF00}-\x{10FFFF}]+|\S`)
 
-// sqlText is a request's SQL as lower-case tokens, without comments or final semicolons.
+// maxStatementBytes bounds the memory that SQLite needs to compile a request's SQL.
+const maxStatementBytes = 1 << 20
+
+// sqlText is a request's SQL as tokens, without comments or final semicolons.
+// All but the parameters are in lower case.
 type sqlText []string
 
+func isParameter(token string) bool {
+	return token == "?" || len(token) > 1 && strings.Contains("?$@:#", token[:1])
+}
+
 func scan(query string) (sqlText, error) {
+	if len(query) > maxStatementBytes {
+		return nil, badRequest("the SQL takes %d bytes, and the limit is %d; bind the values as parameters, or put them in a table",
+			len(query), maxStatementBytes)
+	}
 	var text sqlText
 	for _, token := range sqlToken.FindAllString(query, -1) {
-		if !strings.HasPrefix(token, "--") && !strings.HasPrefix(token, "/*") && token != "\uFEFF" {
+		if isParameter(token) {
+			text = append(text, token)
+		} else if !strings.HasPrefix(token, "--") && !strings.HasPrefix(token, "/*") && token != "\uFEFF" {
 			text = append(text, strings.ToLower(token))
 		}
 	}
@@ -60,14 +76,13 @@ func (t sqlText) leavesState() bool {
 		})
 }
 
-// parameters returns the number of distinct parameters.
-func (t sqlText) parameters() int {
-	count, named := 0, map[string]bool{}
+// parameters returns a name for each argument, which is empty where the SQL gives none.
+func (t sqlText) parameters() []string {
+	var all sqlite.Parameters
 	for _, token := range t {
-		if token == "?" || len(token) > 1 && strings.Contains("?$@:", token[:1]) && !named[token] {
-			count++
-			named[token] = true
+		if isParameter(token) {
+			all.Add(token)
 		}
 	}
-	return count
+	return all.Names
 }

@@ -5,17 +5,19 @@ import (
 	"crypto/rand"
 
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
+
+	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlite"
 )
 
 // BeginTransaction starts the session's one transaction. Its id means nothing
 // in any other session.
 func (s *service) BeginTransaction(ctx context.Context, _ flightsql.ActionBeginTransactionRequest) (id []byte, err error) {
 	err = s.withConnection(ctx, true, func(c *connection) error {
-		conn, err := c.in(ctx, nil)
+		db, err := c.in(nil)
 		if err != nil {
 			return err
 		}
-		if _, err := conn.ExecContext(context.WithoutCancel(ctx), "BEGIN"); err != nil {
+		if _, err := db.Run(context.WithoutCancel(ctx), "BEGIN", sqlite.Request{}); err != nil {
 			return err
 		}
 		c.transaction = rand.Text()
