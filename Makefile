@@ -29,6 +29,7 @@ lint: $(GOLANGCI_LINT)
 
 interop:
 	integration/interop.sh
+	go test -count=1 -tags interop ./integration/sqltools
 
 bench:
 	$(V18) run ./bench $(BENCHFLAGS)

@@ -3,11 +3,13 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -26,12 +28,23 @@ func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:               "flightsession",
 		Short:             "Sessions for Apache Arrow Flight SQL",
+		Version:           version(),
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
 	root.AddCommand(newDemoCommand(), newServeCommand(), newCheckCommand(), newCheckClientCommand(), newKeygenCommand(), newSessionsCommand())
 	return root
+}
+
+// version is the module's version as Go recorded it at the build, which names
+// the commit unless it is a tagged release.
+func version() string {
+	info, ok := debug.ReadBuildInfo()
+	if !ok {
+		return "(unknown)"
+	}
+	return cmp.Or(info.Main.Version, "(devel)") + " " + info.GoVersion
 }
 
 // refuseArguments is cobra.NoArgs without the quotation, since a stray argument

@@ -37,6 +37,12 @@ func TestDemoShowsCookiesAndRowsInBothModes(t *testing.T) {
 	}
 }
 
+func TestVersion(t *testing.T) {
+	if out := ft.Must(run(t, "--version")); !regexp.MustCompile(`^flightsession version \S+ go1\.\S+\n$`).MatchString(out) {
+		t.Errorf("got %q", out)
+	}
+}
+
 func TestKeygenLinesMakeAKeyFile(t *testing.T) {
 	keys, err := session.ParseKeys([]byte(ft.Must(run(t, "keygen")) + ft.Must(run(t, "keygen"))))
 	ft.OK(t, err)

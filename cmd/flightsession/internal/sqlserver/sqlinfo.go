@@ -55,7 +55,7 @@ func sqlInfo() map[flightsql.SqlInfo]any {
 		flightsql.SqlInfoSupportedSubqueries:                           bits(0, 1, 2), // in comparisons, EXISTS and IN
 		flightsql.SqlInfoSupportedUnions:                               bits(0, 1),    // UNION and UNION ALL
 		flightsql.SqlInfoSupportedResultSetTypes:                       bits(1),       // forward only
-		flightsql.SqlInfoDefaultTransactionIsolation:                   int32(serializable),
+		flightsql.SqlInfoDefaultTransactionIsolation:                   int64(serializable),
 		flightsql.SqlInfoSupportedTransactionsIsolationlevels:          bits(serializable),
 		flightsql.SqlInfoSupportedConcurrenciesForResultSetForwardOnly: bits(1), // read only
 		flightsql.SqlInfoMaxStatementLen:                               int64(maxStatementBytes),

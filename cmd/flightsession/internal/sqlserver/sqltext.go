@@ -10,8 +10,9 @@ import (
 
 // sqlToken matches as SQLite's tokenizer does wherever that decides what is
 // code: comments, quoted text and names, parameters, words, and other characters.
+// A list of integers is one token, since it can be long.
 var sqlToken = regexp.MustCompile(`(?s)--[^\n]*|/\*.*?(?:\*/|$)|'[^']*'?|"[^"]*"?|` + "`[^`]*`?" +
-	`|\[[^\]]*\]?|[$@:#](?:[\w$\x{80}-\x{10FFFF}]|::)+(?:\([^\s)]*\)?)?|\?\d*|[\w$\x{80}-\x{FEFE}\x{FF00}-\x{10FFFF}]+|\S`)
+	`|\[[^\]]*\]?|[$@:#](?:[\w$\x{80}-\x{10FFFF}]|::)+(?:\([^\s)]*\)?)?|\?\d*|\d[\d,\s]*|[\w$\x{80}-\x{FEFE}\x{FF00}-\x{10FFFF}]+|\S`)
 
 // maxStatementBytes bounds the memory that SQLite needs to compile a request's SQL.
 const maxStatementBytes = 1 << 20
