@@ -1,0 +1,51 @@
+package sqlsession
+
+import (
+	"context"
+	"time"
+
+	"github.com/flightsession/flightsession/internal/engine"
+	"github.com/flightsession/flightsession/session"
+)
+
+// A caller is a call's session, and what the call shows of its client's jar.
+type caller struct {
+	session.State
+	call *engine.Call
+	// inSession means that the pool may keep things in the session.
+	inSession bool
+}
+
+// identify prepares the pool on first use, and returns the caller.
+func (p *Pool) identify(ctx context.Context) (who caller, err error) {
+	if p.once.Do(p.init); p.invalid != nil {
+		return who, p.invalid
+	}
+	if who.State, err = session.Get(ctx); err != nil {
+		return who, err
+	}
+	if who.call, err = engine.From(ctx); err != nil {
+		return who, err
+	}
+	// A server that starts sessions early also starts them for clients with no jar.
+	who.inSession = who.ID != "" && (who.call.BroughtSession() || p.StartSessions)
+	return who, nil
+}
+
+func (p *Pool) startSession(ctx context.Context) (caller, error) {
+	if _, err := p.seats.Get(ctx); err != nil {
+		return caller{}, err
+	}
+	return p.identify(ctx)
+}
+
+// keepsCookies reports whether the client has sent its session back with this call.
+func (who caller) keepsCookies() bool {
+	return who.ID != "" && who.call.BroughtSession() && !who.call.HasSealedTicket()
+}
+
+// mayHaveMade reports whether something that was made with no session, at that
+// time, may be this caller's: its session, if it has one, is no older.
+func (who caller) mayHaveMade(made time.Time) bool {
+	return who.ID == "" || !who.Created.Before(made.Truncate(time.Millisecond))
+}

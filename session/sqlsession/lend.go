@@ -1,0 +1,231 @@
+package sqlsession
+
+import (
+	"context"
+
+	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
+)
+
+// A purpose is what a connection is lent for.
+type purpose int
+
+const (
+	toRun purpose = iota
+	toDescribe
+	toPromise   // pin now, for a ticket that will run the statement
+	toConfigure // try options, so those in the session need not apply
+)
+
+// lend returns a connection that is ready for st.
+func (p *Pool) lend(ctx context.Context, st Statement, why purpose) (_ *Conn, err error) {
+	who, err := p.identify(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c := &Conn{effect: p.read(st.SQL)}
+	starts := p.StartSessions && !who.call.BroughtSession() && (why == toRun || why == toPromise) && needsSession(c.effect, st)
+	if starts {
+		if who, err = p.startSession(ctx); err != nil {
+			return nil, err
+		}
+	}
+	v, err := p.enter(ctx, who, st.Transaction, starts || who.keepsCookies())
+	if err != nil {
+		return nil, err
+	}
+	c.visit = v
+	ready := false
+	defer func() { // also if a hook panics
+		if !ready {
+			c.abandon()
+		}
+	}()
+	if err := c.prepare(st, why); err != nil {
+		return nil, err
+	}
+	c.Conn, c.runs, ready = c.backend.conn, why == toRun && st.SQL != "", true
+	return c, nil
+}
+
+// read returns what text may do, as far as the text itself shows.
+func (p *Pool) read(text string) sqltext.Effect {
+	if text == "" {
+		return sqltext.Effect{}
+	}
+	e := p.dialect.read(text)
+	if p.Engine.HasState == nil && !e.Has(sqltext.OnlyControls) {
+		e.Flags |= sqltext.Unseen
+	}
+	return e
+}
+
+// needsSession reports whether a statement is pointless unless what it leaves is kept.
+func needsSession(e sqltext.Effect, st Statement) bool {
+	return e.Has(sqltext.Keeps|sqltext.Sets) || e.Has(sqltext.Opens) && len(st.Transaction) == 0
+}
+
+// abandon undoes a loan that could not be made.
+func (c *Conn) abandon() {
+	v := c.visit
+	if c.backend != nil {
+		v.release(c.backend, v.seat == nil && c.backend.isPinned())
+	}
+	v.leave()
+}
+
+// prepare finds the connection, and does all that must come before the statement.
+func (c *Conn) prepare(st Statement, why purpose) error {
+	v := c.visit
+	if v.checkBackend(); c.effect.Has(sqltext.IsRollback) && v.transactionLoss() != nil {
+		return c.prepareLostRollback(why)
+	}
+	if err := v.loss(); err != nil {
+		return err
+	}
+	s := v.seat
+	outside := s != nil && s.tx != nil && s.inSQL.Load() == nil && len(st.Transaction) == 0 && st.SQL != ""
+	if outside && c.effect.Has(sqltext.OnlyControls) && c.effect.Has(sqltext.Ends) {
+		outside = false // COMMIT and ROLLBACK can mean no other transaction.
+	}
+	if outside && c.effect.Has(sqltext.Opens|sqltext.Ends|sqltext.Releases|sqltext.RollsBack) {
+		return errSecondTransaction
+	}
+	options := v.options()
+	if outside && s.tx.started && !s.backend.hasState && !s.backend.pending.Has(sqltext.MayKeep) {
+		v.leave()
+	}
+	if err := c.findBackend(s); err != nil {
+		return err
+	}
+	b := c.backend
+	// A failed transaction takes no options, and must still be able to end.
+	if why != toConfigure && (!b.inTransaction || !c.effect.Has(sqltext.OnlyControls)) {
+		if err := v.applyAll(v.ctx, b, options); err != nil {
+			return err
+		}
+	}
+	if err := c.followCode(); err != nil {
+		return err
+	}
+	inside := v.seat != nil && s.tx != nil && !outside && st.SQL != ""
+	if why == toRun || why == toPromise {
+		if err := c.admit(st, s, outside); err != nil {
+			return err
+		}
+		if err := c.noteWrite(s, why); err != nil {
+			return err
+		}
+		if err := c.pinAhead(why, inside); err != nil {
+			return err
+		}
+	}
+	changes := c.effect.Has(sqltext.Controls | sqltext.Unknown | sqltext.MayKeep)
+	c.pinned = v.seat != nil && (b.isPinned() || inside || changes) || c.effect.Has(sqltext.Recalls)
+	if v.seat != nil && !b.isPinned() && (why != toRun || !changes) {
+		// The seat will not need this backend, so the session's other calls can go on with others.
+		s.backend = nil
+		v.leave()
+	}
+	return nil
+}
+
+// prepareLostRollback lets the client roll back a transaction that is gone. It
+// gets a new one to roll back, since without one the engine may report an error.
+func (c *Conn) prepareLostRollback(why purpose) error {
+	v := c.visit
+	if why == toRun {
+		if err := v.clearTransactionLoss(); err != nil {
+			return err
+		}
+	}
+	v.leave()
+	c.pinned = true
+	if err := c.findBackend(nil); err != nil || why != toRun {
+		return err
+	}
+	return chore(v.ctx, c.backend.conn, "BEGIN")
+}
+
+// findBackend takes the seat's backend if the call has its turn, or else borrows one for user.
+func (c *Conn) findBackend(user *seat) (err error) {
+	v := c.visit
+	if v.seat != nil && v.seat.backend != nil {
+		c.backend = v.seat.backend
+		return nil
+	}
+	var lastWrite *backend
+	if user != nil && user.lone {
+		user = nil
+	} else if user != nil {
+		lastWrite = user.lastWrite.Load()
+	}
+	if c.backend, err = v.borrow(v.ctx, user, lastWrite); err == nil && v.seat != nil {
+		v.seat.backend = c.backend
+	}
+	return err
+}
+
+// followCode adds the effect of the stored code that the statement reaches.
+func (c *Conn) followCode() error {
+	code := c.visit.dialect.code
+	if code == nil {
+		return nil
+	}
+	find := readCatalog(c.visit.ctx, c.backend.conn)
+	if !c.backend.pending.Has(sqltext.Defines) { // Otherwise it sees a schema that no one else does.
+		find = code.cached(find)
+	}
+	e, err := follow(c.effect, find)
+	if err != nil && e.Has(sqltext.RollsBack) { // It may be about to leave a failed transaction.
+		e.Flags, err = e.Flags|sqltext.Writes|sqltext.Unseen, nil
+	}
+	c.effect = e
+	return err
+}
+
+// admit refuses a statement that would not do what its client means by it.
+func (c *Conn) admit(st Statement, user *seat, outside bool) error {
+	v, b, e := c.visit, c.backend, c.effect
+	switch {
+	case !v.own && needsSession(e, st):
+		return v.cannotKeep("makes a transaction, temp objects, locks or settings, and was not run")
+	case !v.own && v.seat != nil && e.Has(sqltext.Outlasts) && !e.Has(sqltext.Hides):
+		// Outside a transaction, Close would find what it leaves.
+		return v.cannotKeep("may leave locks or prepared statements, and was not run")
+	case outside && b.inTransaction && e.Has(sqltext.Writes|sqltext.Unknown|sqltext.MayKeep):
+		return refusal("the statement names no transaction, and the session's connection, which it needs for " +
+			"its temp objects or settings, has one open; name that transaction, or end it first")
+	case e.Has(sqltext.RunsAfterRollback) && len(b.uncommitted) > 0:
+		return refusal("the rollback would undo options that the statements after it need; send it on its own")
+	case e.Has(sqltext.StartsWithCommit) && b.inTransaction && !v.canCommit(v.ctx, b):
+		return errFailedTransaction
+	case e.Has(sqltext.Recalls):
+		return v.checkRecall(user, b)
+	}
+	return nil
+}
+
+// pinAhead pins before the statement runs. So it does not run if the pin cannot
+// be stored, and a stateless session's new token goes out before any rows do.
+func (c *Conn) pinAhead(why purpose, inside bool) error {
+	v, s, e := c.visit, c.visit.seat, c.effect
+	// The transaction's own pin covers whatever a rollback would undo.
+	if v.own && e.Has(sqltext.MayKeep) && (!inside || e.Has(sqltext.Outlasts|sqltext.Ends)) {
+		if err := v.pinState(); err != nil {
+			return err
+		}
+		if why == toPromise {
+			s.promised++
+		} else if s.promised > 0 {
+			s.promised--
+		}
+	}
+	switch {
+	case why != toRun:
+	case inside && !s.tx.started:
+		return v.startTransaction()
+	case v.own && s.tx == nil && e.Has(sqltext.Opens):
+		return v.seatSQLTransaction()
+	}
+	return nil
+}
