@@ -23,20 +23,29 @@ type actions struct {
 	}
 }
 
-func (a *actions) doAction(srv any, stream grpc.ServerStream, handler grpc.StreamHandler) error {
+// doAction answers a session action, and passes any other to the handler.
+func (s *server) doAction(srv any, stream grpc.ServerStream, handler grpc.StreamHandler) error {
 	action, replay, err := flightmsg.Peek(stream, "Action")
 	if err != nil {
 		return err
 	}
+	ctx, actionType := stream.Context(), flightmsg.TypeOf(action)
+	// A bad header must not keep a client from closing its session.
+	if err := s.equip(ctx, actionType != flightmsg.CloseSession); err != nil {
+		return err
+	}
 	var result []byte
-	switch ctx := stream.Context(); flightmsg.TypeOf(action) {
+	switch actionType {
 	case flightmsg.SetSessionOptions:
-		result, err = a.setOptions(ctx, flightmsg.BodyOf(action))
+		result, err = s.setOptions(ctx, flightmsg.BodyOf(action))
 	case flightmsg.GetSessionOptions:
-		result, err = a.getOptions(ctx)
+		result, err = s.getOptions(ctx)
 	case flightmsg.CloseSession:
 		result, err = []byte(flightmsg.Closed), session.Close(ctx)
 	default:
+		if actionType == flightmsg.RenewFlightEndpoint && s.tickets != nil {
+			replay = renewalStream{replay, s.tickets}
+		}
 		return handler(srv, replay)
 	}
 	if err != nil {

@@ -3,7 +3,6 @@ package flightsql
 import (
 	"bytes"
 	"encoding/base64"
-	"math"
 	"testing"
 
 	"github.com/apache/arrow/go/v16/arrow/flight"
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/flightsession/flightsession/internal/engine"
+	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/seal"
 	"github.com/flightsession/flightsession/internal/wire"
 	"github.com/flightsession/flightsession/session"
@@ -108,15 +108,15 @@ func FuzzTicket(f *testing.F) {
 	f.Add([]byte("v1.AAAA"))
 	f.Add([]byte("\x0a\x02\x08\x01\x12\x01x\x19\xff\xff\xff\xff\xff\xff\xff\x7f"))
 	f.Fuzz(func(t *testing.T, input []byte) {
-		if _, _, err := tickets.open(input); status.Code(err) != codes.InvalidArgument {
+		if _, _, err := tickets.Open(input); status.Code(err) != codes.InvalidArgument {
 			t.Fatalf("an unsealed ticket gave %v", err)
 		}
-		if _, snapshot, err := tickets.open([]byte(tickets.ring.Seal(seal.Ticket, input))); (err == nil) == (snapshot == "") {
+		if _, snapshot, err := tickets.Open([]byte(tickets.ring.Seal(seal.Ticket, input))); (err == nil) == (snapshot == "") {
 			t.Fatalf("got the snapshot %q with the error %v", snapshot, err)
 		}
-		ticket := &flight.Ticket{Ticket: input}
-		tickets.seal(ticket.ProtoReflect(), "snapshot", math.MaxInt64)
-		if payload, snapshot, err := tickets.open(ticket.Ticket); err != nil || snapshot != "snapshot" || !bytes.Equal(payload, input) {
+		s := &record.Session{Principal: "user"}
+		ticket, _ := tickets.seal(s, input)
+		if payload, snapshot, err := tickets.Open(ticket); err != nil || snapshot != string(s.Encode(record.Sealed)) || !bytes.Equal(payload, input) {
 			t.Fatalf("got %q, %q, %v", payload, snapshot, err)
 		}
 	})

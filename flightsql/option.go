@@ -1,9 +1,11 @@
 package flightsql
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -36,6 +38,15 @@ type Option struct {
 	// A request of only such options neither opens the engine nor waits for it.
 	// Its Apply gets them before its next use.
 	ApplyLater bool
+	// Header, if set, names a request header that gives the option's value for
+	// one call. It is for clients that keep no cookies or cannot set options, and
+	// it starts no session. A value that is set in the session outranks it.
+	//
+	// The header's text is converted and validated as a set's is, and a bad one
+	// fails the call with INVALID_ARGUMENT. Handlers, resources and sealed tickets
+	// see it as any other option. A pattern cannot have a Header, and neither can
+	// an option that is SetOnce or ServerOnly.
+	Header string
 }
 
 // Value returns the option as s has it, or its default.
@@ -51,16 +62,19 @@ type declarations struct {
 	exact    map[string]*Option
 	patterns []*Option
 	defaults []*Option // those that have one
+
+	fromHeaders []*Option         // those that have a Header, in order of name
+	headerNames map[string]string // their headers, by the option's name
 }
 
 func declare(options []Option) (declarations, error) {
 	if len(options) == 0 {
 		options = []Option{{Name: "*"}}
 	}
-	d := declarations{exact: map[string]*Option{}}
+	d := declarations{exact: map[string]*Option{}, headerNames: map[string]string{}}
 	seen := map[string]bool{}
 	for _, o := range options {
-		err := o.resolve()
+		err := cmp.Or(o.resolve(), o.checkHeader())
 		if seen[o.Name] {
 			err = errors.New("it is declared twice")
 		}
@@ -76,7 +90,11 @@ func declare(options []Option) (declarations, error) {
 		if o.Default.Kind() != session.KindNone {
 			d.defaults = append(d.defaults, &o)
 		}
+		if o.Header != "" {
+			d.fromHeaders, d.headerNames[o.Name] = append(d.fromHeaders, &o), o.Header
+		}
 	}
+	slices.SortFunc(d.fromHeaders, func(a, b *Option) int { return strings.Compare(a.Name, b.Name) })
 	return d, nil
 }
 

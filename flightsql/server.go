@@ -3,7 +3,9 @@ package flightsql
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -48,6 +50,12 @@ type Config struct {
 	// client's SetSessionOptions, refused whole if any option fails, and
 	// otherwise reissued sealed. It needs stateless mode.
 	ImportUnsignedUntil time.Time
+
+	// FinishPuts holds back the end of each DoPut until its client has finished
+	// sending, or for a second. Without it, HAProxy cancels a DoPut that is answered
+	// early, so the client is told that a stored update has failed, and arrow-go's
+	// client reports an early refusal as a bare EOF.
+	FinishPuts bool
 }
 
 // Server returns interceptors that give each Flight call its session and answer
@@ -58,7 +66,7 @@ func Server(m *session.Manager, cfg Config) (middleware.ServerInterceptors, erro
 	if err != nil {
 		return middleware.ServerInterceptors{}, err
 	}
-	if s.tickets == nil && s.importUntil.IsZero() {
+	if s.tickets == nil && s.importUntil.IsZero() && len(s.declared.fromHeaders) == 0 {
 		return middleware.ServerInterceptors{Stream: s.stream, Unary: s.sessions.Unary}, nil
 	}
 	return middleware.ServerInterceptors{Stream: s.stream, Unary: s.unary}, nil
@@ -69,10 +77,11 @@ type server struct {
 	sessions    middleware.ServerInterceptors
 	tickets     *tickets // nil if they are not sealed
 	importUntil time.Time
+	finishPuts  bool
 }
 
 func newServer(m *session.Manager, cfg Config) (s *server, err error) {
-	s = &server{importUntil: cfg.ImportUnsignedUntil}
+	s = &server{importUntil: cfg.ImportUnsignedUntil, finishPuts: cfg.FinishPuts}
 	if s.sessions, err = middleware.Server(m, cfg.Transport); err != nil {
 		return nil, err
 	}
@@ -87,55 +96,98 @@ func newServer(m *session.Manager, cfg Config) (s *server, err error) {
 	if s.declared, err = declare(cfg.Options); err != nil {
 		return nil, err
 	}
+	for _, o := range s.declared.fromHeaders {
+		if strings.EqualFold(o.Header, cfg.Transport.Header) {
+			return nil, fmt.Errorf("flightsql: option %q: its Header is the one that carries the session's token", o.Name)
+		}
+	}
 	s.tickets, err = newTickets(cfg)
 	return s, err
 }
 
-// prepare adds what the session layer and OpenTicket look for.
-func (s *server) prepare(ctx context.Context) context.Context {
-	if !s.importUntil.IsZero() && time.Now().Before(s.importUntil) {
-		ctx = engine.WithImporter(ctx, s.importToken)
-	}
-	if s.tickets != nil {
-		ctx = context.WithValue(ctx, ticketsKey{}, s.tickets)
-	}
-	return ctx
-}
+// The interceptors below each have two halves. The outer one runs before package
+// middleware begins the call, and the inner one runs as that call's handler.
 
 func (s *server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	if s.tickets == nil || info.FullMethod != flightmsg.GetFlightInfo && info.FullMethod != flightmsg.PollFlightInfo {
-		return s.sessions.Unary(s.prepare(ctx), req, info, handler)
+	method := flightmsg.Method(info.FullMethod)
+	if !strings.HasPrefix(method, flightmsg.Service) {
+		return handler(ctx, req)
 	}
-	return s.sessions.Unary(s.prepare(ctx), req, info, func(ctx context.Context, req any) (any, error) {
-		response, err := handler(ctx, req)
-		if err != nil {
+	return s.sessions.Unary(s.withImporter(ctx), req, info, func(ctx context.Context, req any) (any, error) {
+		if err := s.equip(ctx, true); err != nil {
 			return nil, err
 		}
-		return s.tickets.sealAll(ctx, response)
+		response, err := handler(ctx, req)
+		if err != nil || s.tickets == nil || !returnsTickets(method) {
+			return response, err
+		}
+		return s.tickets.sealResponse(ctx, response)
 	})
 }
 
-func (s *server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) (err error) {
-	ctx := s.prepare(stream.Context())
-	next := handler
-	switch {
-	case info.FullMethod == flightmsg.DoAction:
-		next = func(srv any, stream grpc.ServerStream) error { return s.doAction(srv, stream, handler) }
-	case info.FullMethod == flightmsg.ListActions:
-		next = func(srv any, stream grpc.ServerStream) error { return listActions(srv, stream, handler) }
-	case s.tickets == nil:
-	case info.FullMethod == flightmsg.ListFlights:
-		next = func(srv any, stream grpc.ServerStream) error { return handler(srv, sealingStream{stream, s.tickets}) }
-	case info.FullMethod == flightmsg.DoGet:
-		var snapshot string
-		if stream, snapshot, err = s.tickets.openRequest(stream); err != nil {
-			// The session layer still goes first, since it may be what authenticates.
-			next = func(any, grpc.ServerStream) error { return err }
-		}
-		ctx = engine.WithSnapshot(ctx, snapshot)
+func returnsTickets(method string) bool {
+	return method == flightmsg.GetFlightInfo || method == flightmsg.PollFlightInfo || method == flightmsg.ListFlights
+}
+
+func (s *server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	method := flightmsg.Method(info.FullMethod)
+	if !strings.HasPrefix(method, flightmsg.Service) {
+		return handler(srv, stream)
 	}
-	if s.tickets != nil || !s.importUntil.IsZero() {
+	if method == flightmsg.DoPut && s.finishPuts {
+		defer finishPut(stream)
+	}
+	var badTicket error
+	if ctx := s.withImporter(stream.Context()); method == flightmsg.DoGet && s.tickets != nil {
+		stream, badTicket = s.tickets.openRequest(ctx, stream)
+	} else if !s.importUntil.IsZero() {
 		stream = flightmsg.WithContext(ctx, stream)
 	}
-	return s.sessions.Stream(srv, stream, info, next)
+	return s.sessions.Stream(srv, stream, info, func(srv any, stream grpc.ServerStream) error {
+		if badTicket != nil {
+			return badTicket // It waits until here, since the session layer may be what authenticates.
+		}
+		return s.handleStream(srv, stream, method, handler)
+	})
+}
+
+func (s *server) handleStream(srv any, stream grpc.ServerStream, method string, handler grpc.StreamHandler) error {
+	if method == flightmsg.DoAction {
+		return s.doAction(srv, stream, handler)
+	}
+	// A Handshake may have no principal yet for Validate, and a sealed ticket has its own options.
+	readsHeaders := method != flightmsg.Handshake && (method != flightmsg.DoGet || s.tickets == nil || engine.SnapshotIn(stream.Context()) == "")
+	if err := s.equip(stream.Context(), readsHeaders); err != nil {
+		return err
+	}
+	switch {
+	case method == flightmsg.ListActions:
+		return listActions(srv, stream, handler)
+	case s.tickets != nil && returnsTickets(method):
+		return handler(srv, sealingStream{stream, s.tickets})
+	}
+	return handler(srv, stream)
+}
+
+// withImporter lets the session layer import an unsigned token, while that is allowed.
+func (s *server) withImporter(ctx context.Context) context.Context {
+	if s.importUntil.IsZero() || !time.Now().Before(s.importUntil) {
+		return ctx
+	}
+	return engine.WithImporter(ctx, s.importToken)
+}
+
+// equip gives a call that has begun what this package adds to it.
+func (s *server) equip(ctx context.Context, readsHeaders bool) error {
+	call, err := engine.From(ctx)
+	if err != nil {
+		return err
+	}
+	if s.tickets != nil {
+		call.Tickets = s.tickets
+	}
+	if readsHeaders {
+		call.Headers, err = s.readHeaders(ctx)
+	}
+	return err
 }

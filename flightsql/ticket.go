@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/flightsession/flightsession/internal/engine"
@@ -32,9 +31,8 @@ type tickets struct {
 	ring     *seal.Ring
 	lifetime time.Duration
 	isPlain  func([]byte) bool
+	polled   recentTickets
 }
-
-type ticketsKey struct{}
 
 func newTickets(cfg Config) (*tickets, error) {
 	switch {
@@ -49,7 +47,7 @@ func newTickets(cfg Config) (*tickets, error) {
 	if err != nil {
 		return nil, fmt.Errorf("flightsql: Config.TicketKeys: %w", err)
 	}
-	t := &tickets{ring, cmp.Or(cfg.TicketLifetime, time.Hour), cfg.PlainTicket}
+	t := &tickets{ring: ring, lifetime: cmp.Or(cfg.TicketLifetime, time.Hour), isPlain: cfg.PlainTicket}
 	if t.isPlain == nil {
 		t.isPlain = func([]byte) bool { return false }
 	}
@@ -65,11 +63,10 @@ func OpenTicket(ctx context.Context, ticket []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, ok := ctx.Value(ticketsKey{}).(*tickets)
-	if !ok {
+	if call.Tickets == nil {
 		return ticket, nil
 	}
-	payload, snapshot, err := t.open(ticket)
+	payload, snapshot, err := call.Tickets.Open(ticket)
 	if err == nil && snapshot != "" {
 		err = call.ReadSnapshot(snapshot, new(record.Session))
 	}
@@ -79,102 +76,67 @@ func OpenTicket(ctx context.Context, ticket []byte) ([]byte, error) {
 	return payload, nil
 }
 
-// open returns a ticket's payload and session. A plain ticket has no session.
-func (t *tickets) open(ticket []byte) (payload []byte, snapshot string, err error) {
-	plain, err := t.ring.Open(seal.Ticket, string(ticket))
-	if err != nil {
-		if t.isPlain(ticket) {
-			return ticket, "", nil
-		}
-		return nil, "", status.Errorf(codes.InvalidArgument, "the ticket is not valid: %v", err)
-	}
-	var expires int64
+// seal returns a ticket that holds a session and the handler's own ticket.
+func (t *tickets) seal(s *record.Session, payload []byte) (ticket []byte, expires int64) {
+	var room [1024]byte // spares most tickets an allocation
+	expires = record.Now() + t.lifetime.Milliseconds()
+	return t.ring.SealBytes(seal.Ticket, appendContents(room[:0], s, payload, expires)), expires
+}
+
+func appendContents(b []byte, s *record.Session, payload []byte, expires int64) []byte {
+	var room [512]byte
+	b = wire.AppendText(b, ticketSession, wire.Own(s.Append(room[:0], record.Sealed)))
+	b = wire.AppendText(b, ticketPayload, wire.Own(payload))
+	return wire.AppendNumber(b, ticketExpires, uint64(expires))
+}
+
+// contents is what a sealed ticket holds.
+type contents struct {
+	snapshot, payload string
+	expires           int64
+}
+
+func (t *tickets) unseal(ticket []byte) (c contents, err error) {
+	plain, err := t.ring.Open(seal.Ticket, wire.Own(ticket)) // Open keeps none of its input.
 	for plain != "" {
 		tag, text, num, rest := wire.Next(plain)
 		switch plain = rest; tag {
 		case ticketSession:
-			snapshot = text
+			c.snapshot = text
 		case ticketPayload:
-			payload = []byte(text)
+			c.payload = text
 		case ticketExpires:
-			expires = int64(num)
+			c.expires = int64(num)
 		}
 	}
+	return c, err
+}
+
+// Open returns a ticket's payload and session. A plain ticket has no session.
+func (t *tickets) Open(ticket []byte) (payload []byte, snapshot string, err error) {
+	c, err := t.unseal(ticket)
 	switch {
-	case snapshot == "":
+	case err != nil && t.isPlain(ticket):
+		return ticket, "", nil
+	case err != nil:
+		return nil, "", status.Errorf(codes.InvalidArgument, "the ticket is not valid: %v", err)
+	case c.snapshot == "":
 		return nil, "", status.Error(codes.InvalidArgument, "the ticket is not valid: it holds no session")
-	case time.Now().UnixMilli() >= expires:
+	case record.Now() >= c.expires:
 		return nil, "", status.Error(codes.NotFound, "the ticket has expired; run the query again")
 	}
-	return payload, snapshot, nil
+	return []byte(c.payload), c.snapshot, nil
 }
 
-// openRequest returns a DoGet's stream with its ticket opened.
-func (t *tickets) openRequest(stream grpc.ServerStream) (_ grpc.ServerStream, snapshot string, err error) {
+// openRequest returns a DoGet's stream with its ticket opened, and the ticket's
+// session in its context.
+func (t *tickets) openRequest(ctx context.Context, stream grpc.ServerStream) (grpc.ServerStream, error) {
 	request, replay, err := flightmsg.Peek(stream, "Ticket")
 	if err != nil {
-		return stream, "", err
+		return flightmsg.WithContext(ctx, stream), err
 	}
 	message := request.ProtoReflect()
-	payload, snapshot, err := t.open(message.Get(flightmsg.Field(message, "ticket")).Bytes())
-	flightmsg.Set(request, "ticket", payload)
-	return replay, snapshot, err
-}
-
-// sealAll returns a FlightInfo or PollInfo with its tickets sealed. It changes
-// a copy, since the handler may keep the original for other callers.
-func (t *tickets) sealAll(ctx context.Context, response any) (any, error) {
-	original, ok := response.(proto.Message)
-	if !ok || !original.ProtoReflect().IsValid() {
-		return response, nil
-	}
-	call, err := engine.From(ctx)
-	if err != nil {
-		return nil, err
-	}
-	snapshot, err := call.Snapshot()
-	if err != nil {
-		return nil, err
-	}
-	sealed := proto.Clone(original)
-	info := sealed.ProtoReflect()
-	if field := flightmsg.Field(info, "info"); field != nil {
-		info = info.Get(field).Message()
-	}
-	field := flightmsg.Field(info, "endpoint")
-	if field == nil {
-		return response, nil
-	}
-	expires := time.Now().Add(t.lifetime).UnixMilli()
-	for i, endpoints := 0, info.Get(field).List(); i < endpoints.Len(); i++ {
-		endpoint := endpoints.Get(i).Message()
-		t.seal(endpoint.Mutable(flightmsg.Field(endpoint, "ticket")).Message(), wire.Own(snapshot), expires)
-	}
-	return sealed, nil
-}
-
-func (t *tickets) seal(ticket protoreflect.Message, snapshot string, expires int64) {
-	field := flightmsg.Field(ticket, "ticket")
-	payload := ticket.Get(field).Bytes()
-	if t.isPlain(payload) {
-		return
-	}
-	plain := wire.AppendText(nil, ticketSession, snapshot)
-	plain = wire.AppendText(plain, ticketPayload, wire.Own(payload))
-	plain = wire.AppendNumber(plain, ticketExpires, uint64(expires))
-	ticket.Set(field, protoreflect.ValueOfBytes([]byte(t.ring.Seal(seal.Ticket, plain))))
-}
-
-// A sealingStream is a ListFlights whose tickets are sealed as they leave.
-type sealingStream struct {
-	grpc.ServerStream
-	tickets *tickets
-}
-
-func (s sealingStream) SendMsg(m any) error {
-	sealed, err := s.tickets.sealAll(s.Context(), m)
-	if err != nil {
-		return err
-	}
-	return s.ServerStream.SendMsg(sealed)
+	payload, snapshot, err := t.Open(message.Get(field(message, ticketBytes)).Bytes())
+	message.Set(field(message, ticketBytes), protoreflect.ValueOfBytes(payload))
+	return flightmsg.WithContext(engine.WithSnapshot(ctx, snapshot), replay), err
 }

@@ -3,12 +3,12 @@ package middleware
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"google.golang.org/grpc/metadata"
 
 	"github.com/flightsession/flightsession/internal/engine"
+	"github.com/flightsession/flightsession/internal/flightmsg"
 )
 
 // A carrier moves tokens in metadata.
@@ -103,6 +103,9 @@ func (c *cookieCarrier) render(change engine.Change) metadata.MD {
 			}
 		}
 	}
+	if change.Hold {
+		lines = append(lines, c.name+"="+lossMarker+c.attributes)
+	}
 	if change.Token != "" {
 		lines = append(lines, c.name+"="+change.Token+c.attributes)
 	}
@@ -120,8 +123,7 @@ func newHeaderCarrier(name string) (carrier, error) {
 		return nil, err
 	}
 	name = strings.ToLower(name)
-	reserved := []string{"authorization", "cookie", "set-cookie", "content-type", "user-agent", "te", "host", "connection"}
-	if slices.Contains(reserved, name) || strings.HasPrefix(name, "grpc-") || strings.HasSuffix(name, "-bin") {
+	if !flightmsg.IsFreeHeader(name) {
 		return nil, fmt.Errorf("middleware: Config.Header is %q, which gRPC or HTTP gives another meaning", name)
 	}
 	return headerCarrier(name), nil
@@ -135,18 +137,25 @@ func (h headerCarrier) read(ctx context.Context) (token, _ string) {
 }
 
 func (h headerCarrier) render(change engine.Change) metadata.MD {
+	if change.Hold {
+		return metadata.MD{string(h): {lossMarker}}
+	}
 	return metadata.MD{string(h): {change.Token}}
 }
 
 type bearerCarrier struct{}
 
 // read takes the last authorization, since arrow-go's client appends that of
-// each login to those before it.
+// each login to those before it. A bearer token that cannot be a session's, such
+// as a JWT, is left for Config.Bearer to check.
 func (bearerCarrier) read(ctx context.Context) (token, _ string) {
 	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
 		if scheme, rest, _ := strings.Cut(values[len(values)-1], " "); strings.EqualFold(scheme, "Bearer") {
 			token = strings.TrimSpace(rest)
 		}
+	}
+	if !engine.IsStatefulToken(token) {
+		return "", ""
 	}
 	return token, ""
 }

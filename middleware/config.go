@@ -53,15 +53,28 @@ type Config struct {
 	// token runs as that session's principal, and any other Flight call must
 	// pass Bearer, which checks its credentials and names its principal. An
 	// error without a gRPC status is answered as UNAUTHENTICATED.
+	//
+	// Bearer also gets the calls with a bearer token of your own, such as a JWT.
+	// Only a token that is a UUID, or two joined by a dot, is taken for a session's.
 	Bearer func(ctx context.Context) (principal string, err error)
 
 	// Start says when sessions start. An early start is skipped for a call in
 	// which session.Config.Principal names no one.
 	Start Start
 
+	// HoldOnLoss keeps refusing a client whose session is lost, until it calls
+	// SetSessionOptions or CloseSession. New servers should set it. Without it the
+	// loss is reported once, perhaps to a pool's health check or another thread,
+	// and the client's next call silently runs on default options.
+	//
+	// It replaces the lost token with a marker. With the marker, Handshake and
+	// GetSessionOptions still work, but do not end the hold. A lost Bearer session
+	// is always refused until its client logs in again, so there this does nothing.
+	HoldOnLoss bool
+
 	// KeepRefusing sends no deletion with the refusal of a lost session. The
-	// client is then refused until it calls CloseSession or Handshake, or drops
-	// its token, so a blind retry cannot run on default options.
+	// client is then refused, even for SetSessionOptions, until it calls CloseSession
+	// or Handshake, or drops its token. HoldOnLoss is safer, and overrides it.
 	KeepRefusing bool
 }
 

@@ -37,6 +37,8 @@ func Server(m *session.Manager, cfg Config) (ServerInterceptors, error) {
 	if err != nil {
 		return ServerInterceptors{}, err
 	}
+	// A lost bearer token is refused until the client logs in, so there is nothing to hold.
+	cfg.HoldOnLoss = cfg.HoldOnLoss && cfg.Bearer == nil
 	s := &server{cfg: cfg, manager: manager, carrier: carrier, render: carrier.render}
 	return ServerInterceptors{Stream: s.stream, Unary: s.unary}, nil
 }
@@ -49,80 +51,100 @@ type server struct {
 }
 
 func (s *server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	if !strings.HasPrefix(info.FullMethod, flightmsg.Service) {
+	method := flightmsg.Method(info.FullMethod)
+	if !strings.HasPrefix(method, flightmsg.Service) {
 		return handler(ctx, req)
 	}
-	call, err := s.begin(ctx, info.FullMethod, true)
+	call, err := s.begin(ctx, method, s.read(ctx))
 	if err != nil {
 		return nil, s.refuse(ctx, err)
 	}
 	defer call.End()
+	if s.isHeld(call) {
+		return nil, call.RefuseHeld()
+	}
+	var started bool
 	if s.cfg.Start == StartOnUnary {
-		if _, err := call.Start(); err != nil {
+		if started, err = call.Start(); err != nil {
 			return nil, err
 		}
 	}
 	response, err := handler(call, req)
-	if cause := call.Interrupted(); cause != nil { // See runStream.
-		return nil, cause
+	if err = conclude(call, started, err); err != nil {
+		return nil, err
 	}
-	return response, err
+	return response, nil
 }
 
 func (s *server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	if !strings.HasPrefix(info.FullMethod, flightmsg.Service) {
+	method := flightmsg.Method(info.FullMethod)
+	if !strings.HasPrefix(method, flightmsg.Service) {
 		return handler(srv, stream)
 	}
-	if info.FullMethod == flightmsg.Handshake {
+	if method == flightmsg.Handshake {
 		return s.handshake(srv, stream, handler)
 	}
 	ctx := stream.Context()
-	call, err := s.begin(ctx, info.FullMethod, true)
+	call, err := s.begin(ctx, method, s.read(ctx))
 	if err != nil {
-		if info.FullMethod == flightmsg.DoAction && errors.Is(err, session.ErrLost) {
+		if method == flightmsg.DoAction && errors.Is(err, session.ErrLost) {
 			return s.refuseAction(stream, err)
 		}
 		return s.refuse(ctx, err)
 	}
 	defer call.End()
-	return runStream(srv, stream, call, handler)
+	if stream = newServerStream(stream, call); !s.isHeld(call) {
+		return conclude(call, false, handler(srv, stream))
+	}
+	if method != flightmsg.DoAction {
+		return call.RefuseHeld()
+	}
+	return conclude(call, false, heldAction(srv, stream, call, handler))
 }
 
-func runStream(srv any, stream grpc.ServerStream, call *engine.Call, handler grpc.StreamHandler) error {
-	err := handler(srv, &serverStream{stream, call})
-	// Even if err is nil: a handler that stops at its context's end and reports
-	// success has sent only part of its result.
-	if cause := call.Interrupted(); cause != nil {
-		return cause
+// read returns a request with what the call's carrier holds.
+func (s *server) read(ctx context.Context) (r engine.Request) {
+	if r.Token, r.IdleClock = s.carrier.read(ctx); r.Token == lossMarker && s.cfg.HoldOnLoss {
+		return engine.Request{Held: true}
 	}
-	return err
+	return r
 }
 
-// begin starts a call, with the token that it carries or without.
-func (s *server) begin(ctx context.Context, method string, withToken bool) (*engine.Call, error) {
-	r := engine.Request{Render: s.render, Bearer: s.cfg.Bearer != nil, Handshake: method == flightmsg.Handshake}
-	if withToken {
-		r.Token, r.IdleClock = s.carrier.read(ctx)
-	}
+// begin completes r, and begins a call with it.
+func (s *server) begin(ctx context.Context, method string, r engine.Request) (_ *engine.Call, err error) {
+	r.Render, r.HoldOnLoss, r.Bearer, r.Handshake = s.render, s.cfg.HoldOnLoss, s.cfg.Bearer != nil, method == flightmsg.Handshake
 	if method == flightmsg.DoGet {
 		r.Snapshot = engine.SnapshotIn(ctx)
 	}
 	if r.Bearer && r.Token == "" {
-		var err error
 		if r.Principal, err = s.cfg.Bearer(ctx); err != nil {
 			return nil, fault.Unauthenticated(err)
 		}
 	}
-	return s.manager.Begin(ctx, r)
+	return s.manager.Begin(ctx, &r)
+}
+
+// conclude returns the answer to a call whose handler returned err. started says
+// that the call's session was started for it, ahead of the handler.
+func conclude(call *engine.Call, started bool, err error) error {
+	// This holds even if err is nil: a handler that stops at its context's end and
+	// reports success has sent only part of its result.
+	if cause := call.Interrupted(); cause != nil {
+		return cause
+	}
+	if err != nil && status.Code(err) == codes.Unavailable {
+		call.AllowRetry(started)
+	}
+	return err
 }
 
 // handshake lets a client with a lost session log in again.
-func (s *server) handshake(srv any, stream grpc.ServerStream, handler grpc.StreamHandler) (err error) {
+func (s *server) handshake(srv any, stream grpc.ServerStream, handler grpc.StreamHandler) error {
 	ctx := stream.Context()
-	call, err := s.begin(ctx, flightmsg.Handshake, true)
+	call, err := s.begin(ctx, flightmsg.Handshake, s.read(ctx))
 	if errors.Is(err, session.ErrLost) {
-		if call, err = s.begin(ctx, flightmsg.Handshake, false); err == nil {
-			call.Clear()
+		if call, err = s.begin(ctx, flightmsg.Handshake, engine.Request{Held: s.cfg.HoldOnLoss}); err == nil {
+			call.Tell(s.noticeOfLoss())
 		}
 	}
 	if err != nil {
@@ -135,70 +157,9 @@ func (s *server) handshake(srv any, stream grpc.ServerStream, handler grpc.Strea
 			return err
 		}
 	}
-	if err = runStream(srv, stream, call, handler); err != nil && started {
+	if err = conclude(call, started, handler(srv, newServerStream(stream, call))); err != nil && started {
 		// A failed login keeps no session. If the store fails too, it expires.
-		_ = session.Close(context.WithoutCancel(call))
+		_ = call.Close(context.WithoutCancel(call))
 	}
 	return err
-}
-
-// refuse returns the answer to a call that could not begin.
-func (s *server) refuse(ctx context.Context, err error) error {
-	if !errors.Is(err, session.ErrLost) {
-		return err
-	}
-	if s.cfg.Bearer != nil {
-		loggedOut := status.Convert(err).Proto()
-		loggedOut.Code = int32(codes.Unauthenticated)
-		return status.ErrorProto(loggedOut)
-	}
-	if !s.cfg.KeepRefusing {
-		s.clear(ctx)
-	}
-	return err
-}
-
-// refuseAction is refuse, except that closing a lost session succeeds.
-func (s *server) refuseAction(stream grpc.ServerStream, lost error) error {
-	action, _, err := flightmsg.Peek(stream, "Action")
-	if err != nil || flightmsg.TypeOf(action) != flightmsg.CloseSession {
-		return s.refuse(stream.Context(), lost)
-	}
-	s.clear(stream.Context())
-	return flightmsg.SendResult(stream, []byte(flightmsg.Closed))
-}
-
-func (s *server) clear(ctx context.Context) {
-	deletion := s.render(engine.Change{Clear: true})
-	// These fail only if the headers have left or the client has.
-	_ = grpc.SetHeader(ctx, deletion)
-	_ = grpc.SetTrailer(ctx, deletion)
-}
-
-// A serverStream puts the session's cookie in the headers just before they leave.
-type serverStream struct {
-	grpc.ServerStream
-	call *engine.Call
-}
-
-func (s *serverStream) Context() context.Context { return s.call }
-
-func (s *serverStream) SendHeader(md metadata.MD) error {
-	s.call.Flush()
-	return s.ServerStream.SendHeader(md)
-}
-
-func (s *serverStream) SendMsg(m any) error {
-	if err := s.call.Interrupted(); err != nil {
-		return err
-	}
-	s.call.Flush()
-	return s.ServerStream.SendMsg(m)
-}
-
-func (s *serverStream) RecvMsg(m any) error {
-	if err := s.call.Interrupted(); err != nil {
-		return err
-	}
-	return s.ServerStream.RecvMsg(m)
 }

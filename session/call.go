@@ -9,6 +9,7 @@ import (
 	"github.com/flightsession/flightsession/internal/engine"
 	"github.com/flightsession/flightsession/internal/live"
 	"github.com/flightsession/flightsession/internal/record"
+	"github.com/flightsession/flightsession/internal/wire"
 )
 
 // Get returns the session as this call last saw it: at its start, or at its
@@ -21,7 +22,7 @@ func Get(ctx context.Context) (State, error) {
 	c, err := engine.From(ctx)
 	if err != nil {
 		if owner := live.OwnerIn(ctx); owner != nil {
-			return stateOf(owner), nil
+			return stateOf(owner, ""), nil
 		}
 		return State{}, err
 	}
@@ -29,7 +30,7 @@ func Get(ctx context.Context) (State, error) {
 	if err != nil {
 		return State{}, err
 	}
-	return stateOf(s), nil
+	return stateOf(s, c.Headers.Options), nil
 }
 
 // Update changes the session, and starts one if there is none and f sets
@@ -55,11 +56,11 @@ func Update(ctx context.Context, f func(*State) error) error {
 // An editor is the function that is passed to Update.
 type editor func(*State) error
 
-func (f editor) edit(base *record.Session) (*engine.Draft, error) {
+func (f editor) edit(base *record.Session, headers wire.Map) (*engine.Draft, error) {
 	if f == nil {
 		return nil, status.Error(codes.Internal, "session: the update function is nil")
 	}
-	a := &attempt{state: stateOf(base), Draft: engine.Draft{Next: *base}}
+	a := &attempt{state: stateOf(base, headers), Draft: engine.Draft{Next: *base}}
 	a.state.attempt = a
 	if err := f(&a.state); err != nil {
 		return nil, err
@@ -110,5 +111,5 @@ func Close(ctx context.Context) error {
 // with no server and no expiry. Its resources close when ctx ends.
 func NewContext(ctx context.Context, s State) context.Context {
 	m, _ := NewStateful(NewMemoryStore(), Config{IdleTimeout: -1, Lifetime: -1}) // This config is valid.
-	return m.engine().BeginAlone(ctx, &record.Session{Principal: s.Principal, Options: s.options, Data: s.data})
+	return m.engine().BeginAlone(ctx, &record.Session{Principal: s.Principal, Options: s.allOptions(), Data: s.data})
 }

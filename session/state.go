@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"log/slog"
@@ -30,6 +31,7 @@ type State struct {
 	Created time.Time
 
 	options, data wire.Map
+	headers       wire.Map // the options that the call's headers give
 	attempt       *attempt // nil outside Update
 }
 
@@ -40,21 +42,31 @@ type attempt struct {
 	err error // why a change is not valid
 }
 
-func stateOf(s *record.Session) State {
-	state := State{ID: s.ID, Principal: s.Principal, options: s.Options, data: s.Data}
+func stateOf(s *record.Session, headers wire.Map) State {
+	state := State{ID: s.ID, Principal: s.Principal, options: s.Options, data: s.Data, headers: headers}
 	if s.ID != "" {
 		state.Created = time.UnixMilli(s.Created)
 	}
 	return state
 }
 
-// Option returns an option, or the zero Value if it is not set.
-func (s State) Option(name string) Value { return Value{s.options.Get(name)} }
+// Option returns an option, or the zero Value if it is not set. Where the session
+// has no value, a request header may give one for this call; see flightsql.Option.Header.
+func (s State) Option(name string) Value {
+	return Value{cmp.Or(s.options.Get(name), s.headers.Get(name))}
+}
 
-// Options yields the options that are set, in order of name.
+func (s State) allOptions() wire.Map {
+	if s.headers == "" {
+		return s.options
+	}
+	return s.headers.Merge(s.options)
+}
+
+// Options yields the options that [State.Option] has a value for, in order of name.
 func (s State) Options() iter.Seq2[string, Value] {
 	return func(yield func(string, Value) bool) {
-		for name, encoded := range s.options.All() {
+		for name, encoded := range s.allOptions().All() {
 			if !yield(name, Value{encoded}) {
 				return
 			}

@@ -28,13 +28,26 @@ type Request struct {
 	Principal string
 	// Handshake says that the caller may still have to log in.
 	Handshake bool
+	// HoldOnLoss is middleware.Config's. Held says that the call has the marker of
+	// a lost session in place of a token.
+	HoldOnLoss, Held bool
 	// Render turns a change into response metadata.
 	Render func(Change) metadata.MD
+
+	setsOptions bool // See EndHoldOnWrite.
+	// onlyNames says that the token only names the caller of a ticket's DoGet. JDBC
+	// logs in again for each such read and never comes back, so that must not claim the session.
+	onlyNames bool
 }
 
 // A Call is one RPC, and its handler's context. [Manager.Begin] makes it.
 type Call struct {
 	live.Call
+	// Tickets opens this server's sealed tickets, and is nil if it seals none.
+	Tickets interface {
+		Open(ticket []byte) (payload []byte, snapshot string, err error)
+	}
+
 	m       *Manager
 	request Request // Its Principal is the caller.
 	reply   reply
@@ -66,7 +79,7 @@ func (ownToken) asOwner(_ context.Context, c *Call, f func(*Call) error) error {
 
 // Begin starts a call, with the session that r names, if any. Unless it fails,
 // the caller must end the call.
-func (m *Manager) Begin(ctx context.Context, r Request) (*Call, error) {
+func (m *Manager) Begin(ctx context.Context, r *Request) (*Call, error) {
 	if !r.Bearer && m.cfg.Principal != nil {
 		if principal, err := m.cfg.Principal(ctx); err == nil {
 			r.Principal = principal
@@ -74,9 +87,9 @@ func (m *Manager) Begin(ctx context.Context, r Request) (*Call, error) {
 			return nil, fault.Unauthenticated(err)
 		}
 	}
-	c, err := m.begin(ctx, m.newCall(&r), &r)
+	c, err := m.begin(ctx, m.newCall(r), r)
 	if r.Handshake && errors.Is(err, errUnnamed) {
-		c, err = m.setAside(ctx, r)
+		c, err = m.setAside(ctx, *r)
 	}
 	if err != nil {
 		return nil, m.events.Refused(ctx, r.Principal, err)
@@ -93,7 +106,8 @@ func (m *Manager) newCall(r *Request) *Call {
 
 // begin takes a new call from its Beginning phase to Running, or else abandons it.
 func (m *Manager) begin(ctx context.Context, c *Call, r *Request) (*Call, error) {
-	c.m, c.Parent, c.request, c.first.Principal = m, ctx, *r, r.Principal
+	c.m, c.Parent, c.request = m, ctx, *r
+	c.first.Principal, c.first.Held = r.Principal, r.Held
 	c.SetSession(&c.first)
 	defer c.abandonUnlessRunning()
 	if r.Token != "" || r.Snapshot != "" {

@@ -39,7 +39,7 @@ func (c *Call) close(ctx context.Context) (valuesClosed <-chan struct{}, err err
 		// The caller has not shown that the session is theirs to end, so the
 		// client only forgets it.
 		c.aside = nil
-		c.Clear()
+		c.detach()
 		return nil, nil
 	case s.ID == "":
 		return nil, nil
@@ -58,6 +58,6 @@ func (c *Call) close(ctx context.Context) (valuesClosed <-chan struct{}, err err
 // detach leaves the call and its client with no session, and reports whether
 // something else had ended that session first.
 func (c *Call) detach() (hadEnded bool) {
-	c.Clear()
+	c.Tell(Change{Clear: true})
 	return c.m.registry.Detach(c.live(), &record.Session{Principal: c.request.Principal})
 }

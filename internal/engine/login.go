@@ -43,9 +43,9 @@ func (c *Call) Renew(ctx context.Context, principal string) error {
 
 // setAside begins a Handshake with no session, and lets its client keep the
 // token in r. Arrow's authentication names no one until the Handshake is over,
-// so the session may well be this caller's.
+// so the session may well be this caller's. If it proves not to be, it is lost.
 func (m *Manager) setAside(ctx context.Context, r Request) (*Call, error) {
-	c, err := m.begin(ctx, m.mode.newCall(), &Request{Render: r.Render, Handshake: true})
+	c, err := m.begin(ctx, m.mode.newCall(), &Request{Render: r.Render, Handshake: true, Held: r.HoldOnLoss})
 	if err == nil {
 		c.aside = &r
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -14,8 +15,9 @@ import (
 // A Change is what the client must learn from a call.
 type Change struct {
 	Token, IdleClock string
-	// Clear tells the client to forget its session.
-	Clear bool
+	// Clear tells the client to forget its token, and Hold to replace it with the
+	// marker of a lost session.
+	Clear, Hold bool
 }
 
 // A reply holds a call's change until the headers leave. gRPC can add to headers
@@ -26,6 +28,7 @@ type reply struct {
 	mu       sync.Mutex
 	change   Change
 	rendered metadata.MD // change, as it was last flushed
+	spare    bool        // An idle clock alone goes only in the trailers.
 	late     bool        // The headers lack the latest token or deletion.
 }
 
@@ -51,6 +54,19 @@ func (r *reply) addIdleClock(idleClock string) {
 	r.state.Store(pending)
 }
 
+func (r *reply) forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.change, r.late = Change{}, false
+	r.state.Store(empty)
+}
+
+func (r *reply) spareHeaders() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.spare = true
+}
+
 func (r *reply) token() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -66,15 +82,27 @@ func (r *reply) flush(c *Call) (trailer metadata.MD, late bool) {
 		return nil, false
 	}
 	if r.state.CompareAndSwap(pending, flushed) {
-		if r.rendered = c.request.Render(r.change); grpc.SetHeader(c.Parent, r.rendered) == nil {
+		r.rendered = c.request.Render(r.change)
+		if (r.late || !r.spare) && grpc.SetHeader(c.Parent, r.rendered) == nil {
 			r.late = false
 		}
 	}
 	return r.rendered, r.late
 }
 
-// Clear tells the client to forget the session that it presented.
-func (c *Call) Clear() { c.reply.set(Change{Clear: true}) }
+// Tell replaces what the call will tell its client.
+func (c *Call) Tell(change Change) { c.reply.set(change) }
+
+// AllowRetry prepares a call that is ending with UNAVAILABLE. gRPC's clients retry
+// one only if it sends no headers, so the call sends none unless the handler has
+// changed the session. started says that [Call.Start] started the session.
+func (c *Call) AllowRetry(started bool) {
+	// The retry will start a session of its own.
+	if started && c.reply.state.Load() == pending && c.Session().Changes == 1 && c.Close(context.WithoutCancel(c)) == nil {
+		c.reply.forget()
+	}
+	c.reply.spareHeaders()
+}
 
 // Flush puts any change in the headers. Call it just before they leave.
 func (c *Call) Flush() {

@@ -70,7 +70,7 @@ func (c *Call) UseIfAny(r live.Resource) *live.Use {
 func (c *Call) UpdateWith(ctx context.Context, r live.Resource, edit Edit) (refused map[string]error, afterCommit []func(), err error) {
 	// A trial run keeps a change that is empty or too large from starting a session.
 	if none, err := c.Current(); err == nil && none.ID == "" {
-		d, err := edit(none)
+		d, err := c.draft(edit, none)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -86,8 +86,8 @@ func (c *Call) UpdateWith(ctx context.Context, r live.Resource, edit Edit) (refu
 		return nil, nil, err
 	}
 	if err := u.Rehearse(ctx, func(try func(wire.Map) map[string]error) {
-		afterCommit, err = c.Update(ctx, func(base *record.Session) (*Draft, error) {
-			d, err := edit(base)
+		afterCommit, err = c.Update(ctx, func(base *record.Session, headers wire.Map) (*Draft, error) {
+			d, err := edit(base, headers)
 			if err == nil {
 				refused = d.dropRefused(base, try(d.Next.Options))
 			}
@@ -116,6 +116,9 @@ func (d *Draft) dropRefused(base *record.Session, refused map[string]error) map[
 	}
 	if undo != nil {
 		d.Next.Options = d.Next.Options.Merge(wire.Map(undo))
+		if base.Held && d.Next.Options == base.Options {
+			d.Wrote = false // A set that is wholly refused ends no hold.
+		}
 	}
 	return refused
 }

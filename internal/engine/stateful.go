@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -64,6 +65,13 @@ func (m *stateful) newCall() *Call {
 	return &both.Call
 }
 
+// IsStatefulToken reports whether token has the form of a stateful session's.
+func IsStatefulToken(token string) bool {
+	first, second, renewed := strings.Cut(token, ".")
+	isUUID := func(s string) bool { return len(s) == uuidLength && uuid.Validate(s) == nil }
+	return isUUID(first) && (!renewed || isUUID(second))
+}
+
 // splitToken returns a token's first UUID, and the digest of any second.
 func splitToken(token string) (selector, verifier string, ok bool) {
 	if len(token) == 2*uuidLength+1 && token[uuidLength] == '.' {
@@ -89,8 +97,8 @@ func (src *statefulSource) resume(c *Call, s *record.Session) error {
 	if err := c.admit(s); err != nil {
 		return err
 	}
-	if s.Unclaimed || src.cfg.Expiry.Due(s, now) {
-		src.refresh(c.Parent, s, true)
+	if claim := !c.request.onlyNames; claim && s.Unclaimed || src.cfg.Expiry.Due(s, now) {
+		src.refresh(c.Parent, s, claim)
 	}
 	return nil
 }

@@ -50,7 +50,7 @@ func (*ticketSource) writer() (writer, error) { return nil, errSnapshot }
 
 func (src *ticketSource) resume(c *Call, s *record.Session) error {
 	if c.request.Bearer && c.request.Token != "" { // The token is needed only to learn who the caller is.
-		login, err := c.m.begin(c.Parent, c.m.mode.newCall(), &Request{Token: c.request.Token, Bearer: true})
+		login, err := c.m.begin(c.Parent, c.m.mode.newCall(), &Request{Token: c.request.Token, Bearer: true, onlyNames: true})
 		if err != nil {
 			return err
 		}
@@ -116,14 +116,14 @@ func (c *Call) ReadSnapshot(snapshot string, s *record.Session) error {
 
 // Snapshot returns the call's session as a ticket carries it, which is with the
 // options that the call's headers give.
-func (c *Call) Snapshot() ([]byte, error) {
+func (c *Call) Snapshot() (*record.Session, error) {
 	s, err := c.Current()
-	if err != nil {
-		return nil, err
+	if err != nil || c.Headers.Options == "" {
+		return s, err
 	}
 	snapshot := *s
 	snapshot.Options = c.Options(s)
-	return snapshot.Encode(record.Sealed), nil
+	return &snapshot, nil
 }
 
 func (m *stateful) joinTicket(c *Call, s *record.Session, now int64) {

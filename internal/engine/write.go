@@ -13,6 +13,7 @@ import (
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/live"
 	"github.com/flightsession/flightsession/internal/record"
+	"github.com/flightsession/flightsession/internal/wire"
 )
 
 // A writer is the half of a source that changes the session. Each method that
@@ -40,8 +41,8 @@ type Draft struct {
 	AfterCommit []func()
 }
 
-// An Edit runs a user's update function on base.
-type Edit func(base *record.Session) (*Draft, error)
+// An Edit runs a user's update function on base, in a call with those headers.
+type Edit func(base *record.Session, headers wire.Map) (*Draft, error)
 
 // needsStoring reports whether d must be stored. Setting a value to what the
 // call last saw counts, since the store may have moved on.
@@ -52,7 +53,7 @@ func (d *Draft) needsStoring(base *record.Session) bool {
 // Update is session.Update. It returns the callbacks of the draft that was stored.
 func (c *Call) Update(ctx context.Context, edit Edit) (afterCommit []func(), err error) {
 	err = c.write(ctx, func(w writer, base *record.Session) error {
-		d, err := edit(base)
+		d, err := c.draft(edit, base)
 		if err == nil && d.needsStoring(base) {
 			err = c.commit(ctx, w, base, &d.Next)
 		}
@@ -206,9 +207,9 @@ func (c *Call) accept(ctx context.Context, s *record.Session, token string) {
 }
 
 // Start starts a session ahead of the handler, and reports whether it did. It
-// does nothing for a call that has one, or that should have a principal and has none.
+// does nothing for a call that has one, is held, or should have a principal and has none.
 func (c *Call) Start() (bool, error) {
-	if c.request.Principal == "" && c.m.cfg.Principal != nil {
+	if c.Session().Held || c.request.Principal == "" && c.m.cfg.Principal != nil {
 		return false, nil
 	}
 	return c.ensureSession(c.Parent)

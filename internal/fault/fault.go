@@ -132,6 +132,11 @@ func Invalid(format string, args ...any) error {
 	return status.Errorf(codes.InvalidArgument, "session: "+format, args...)
 }
 
+// BadHeader says why the value in a request's header cannot be its option's.
+func BadHeader(header string, why error) error {
+	return status.Errorf(codes.InvalidArgument, "the header %q is not valid: %s", header, status.Convert(why).Message())
+}
+
 // Unsupported returns an error that wraps [errors.ErrUnsupported].
 func Unsupported(what string) error {
 	return fmt.Errorf("session: %s: %w", what, errors.ErrUnsupported)

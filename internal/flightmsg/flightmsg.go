@@ -4,13 +4,19 @@ package flightmsg
 
 import (
 	"context"
+	"slices"
+	"strings"
+	"sync"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/flightsession/flightsession/internal/wire"
 )
@@ -23,9 +29,30 @@ const (
 	GetFlightInfo  = Service + "GetFlightInfo"
 	PollFlightInfo = Service + "PollFlightInfo"
 	DoGet          = Service + "DoGet"
+	DoPut          = Service + "DoPut"
 	DoAction       = Service + "DoAction"
 	ListActions    = Service + "ListActions"
 )
+
+// Method returns the name of a call's method as the constants above spell it.
+// Older releases of gRPC also serve a name that lacks its first slash.
+func Method(fullMethod string) string {
+	if strings.HasPrefix(fullMethod, "/") {
+		return fullMethod
+	}
+	return "/" + fullMethod
+}
+
+// IsFreeHeader reports whether a lower-case name is a text key of metadata that
+// gRPC and HTTP give no meaning.
+func IsFreeHeader(name string) bool {
+	reserved := []string{"authorization", "cookie", "set-cookie", "content-type", "user-agent", "te", "host", "connection"}
+	return strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_.-") == "" &&
+		!slices.Contains(reserved, name) && !strings.HasPrefix(name, "grpc-") && !strings.HasSuffix(name, "-bin")
+}
+
+// RenewFlightEndpoint is the action that asks for an endpoint to last longer.
+const RenewFlightEndpoint = "RenewFlightEndpoint"
 
 // The session actions.
 const (
@@ -49,13 +76,26 @@ func DidClose(result []byte) bool {
 	return closeStatus == 1 || closeStatus == 2
 }
 
-// New returns an empty Flight message, such as "Action". It is of Arrow's own
-// type, so that other interceptors see what they expect.
+const protoPackage = "arrow.flight.protocol"
+
+// types holds the protoreflect.MessageType that New has found for each name.
+var types sync.Map
+
+// New returns an empty Flight message, such as "Action". If the program links
+// Arrow it is of Arrow's own type, so that other interceptors see what they expect.
 func New(name protoreflect.Name) (proto.Message, error) {
-	t, err := protoregistry.GlobalTypes.FindMessageByName(protoreflect.FullName("arrow.flight.protocol").Append(name))
-	if err != nil {
-		return nil, status.Errorf(codes.Internal, "flightsession: this program links no Flight message %s", name)
+	if t, ok := types.Load(name); ok {
+		return t.(protoreflect.MessageType).New().Interface(), nil
 	}
+	t, err := protoregistry.GlobalTypes.FindMessageByName(protoreflect.FullName(protoPackage).Append(name))
+	if err != nil {
+		standIn := standIns().ByName(name)
+		if standIn == nil {
+			return nil, status.Errorf(codes.Internal, "flightsession: this program links no Flight message %s", name)
+		}
+		t = dynamicpb.NewMessageType(standIn)
+	}
+	types.Store(name, t)
 	return t.New().Interface(), nil
 }
 
@@ -75,7 +115,7 @@ func TypeOf(m any) string {
 	if typed, ok := m.(interface{ GetType() string }); ok {
 		return typed.GetType()
 	}
-	return ""
+	return string(untypedField(m, "type", 1))
 }
 
 // BodyOf returns the body of an Action or Result, or nil.
@@ -83,7 +123,30 @@ func BodyOf(m any) []byte {
 	if bodied, ok := m.(interface{ GetBody() []byte }); ok {
 		return bodied.GetBody()
 	}
-	return nil
+	return untypedField(m, "body", 0)
+}
+
+// untypedField returns a string or bytes field of a message that is not of
+// Arrow's type. A gateway's message may hold it only as an unknown field, which is
+// then found by its number, unless that is 0.
+func untypedField(m any, name protoreflect.Name, number wire.Tag) (value []byte) {
+	message, ok := m.(proto.Message)
+	if !ok {
+		return nil
+	}
+	r := message.ProtoReflect()
+	if f := Field(r, name); f != nil && f.Kind() == protoreflect.StringKind {
+		return []byte(r.Get(f).String())
+	} else if f != nil && f.Kind() == protoreflect.BytesKind {
+		return r.Get(f).Bytes()
+	}
+	for s := string(r.GetUnknown()); s != ""; {
+		tag, text, _, rest := wire.Next(s)
+		if s = rest; tag == number<<3|wire.Bytes {
+			value = []byte(text)
+		}
+	}
+	return value
 }
 
 // SendResult answers an action.
@@ -96,14 +159,30 @@ func SendResult(stream grpc.ServerStream, body []byte) error {
 	return stream.SendMsg(result)
 }
 
-// Copy makes into, which a caller passed to RecvMsg, a copy of m.
+// Copy makes into, which a caller passed to RecvMsg, a copy of m. A gateway
+// may pass a type of its own, which then gets m's encoding.
 func Copy(into any, m proto.Message) error {
-	target, ok := into.(proto.Message)
-	if !ok || target.ProtoReflect().Descriptor() != m.ProtoReflect().Descriptor() {
-		return status.Errorf(codes.Internal, "flightsession: cannot read a %T into a %T", m, into)
+	target, isProto := into.(proto.Message)
+	if isProto && target.ProtoReflect().Descriptor() == m.ProtoReflect().Descriptor() {
+		proto.Reset(target)
+		proto.Merge(target, m)
+		return nil
 	}
-	proto.Reset(target)
-	proto.Merge(target, m)
+	encoded, err := proto.Marshal(m)
+	switch raw, isRaw := into.(*[]byte); {
+	case err != nil:
+	case isProto:
+		err = proto.Unmarshal(encoded, target)
+	case isRaw:
+		*raw = encoded
+	case encoding.GetCodec("proto") != nil: // The program has replaced gRPC's codec.
+		err = encoding.GetCodec("proto").Unmarshal(encoded, into)
+	case encoding.GetCodecV2("proto") != nil:
+		err = encoding.GetCodecV2("proto").Unmarshal(mem.BufferSlice{mem.SliceBuffer(encoded)}, into)
+	}
+	if err != nil {
+		return status.Errorf(codes.Internal, "flightsession: cannot read a %T into a %T: %v", m, into, err)
+	}
 	return nil
 }
 

@@ -43,7 +43,7 @@ func (vs *Values) matches(in *instance, c *Call, m match) bool {
 	// the session as it now is.
 	newer := a.changes > s.Changes && a.used >= s.Used && (!c.stands(Owner) || a.step > c.firstStep.Load())
 	if in.undone || a.options != c.Options(s) {
-		return !in.undone && newer && m == orNewer && a.headers == c.Headers
+		return !in.undone && newer && m == orNewer && a.headers == c.Headers.Options
 	}
 	if !newer && a.changes != s.Changes {
 		*a = vs.stamp(c, s)
@@ -52,7 +52,7 @@ func (vs *Values) matches(in *instance, c *Call, m match) bool {
 }
 
 func (vs *Values) stamp(c *Call, s *record.Session) applied {
-	return applied{c.Options(s), c.Headers, s.Changes, s.Used, vs.steps.Add(1)}
+	return applied{c.Options(s), c.Headers.Options, s.Changes, s.Used, vs.steps.Add(1)}
 }
 
 // catchUp applies the call's options to in. It runs in a task.
@@ -63,9 +63,21 @@ func (u *Use) catchUp(ctx context.Context, in *instance) error {
 	}
 	if refused := u.apply(ctx, in, s); len(refused) > 0 {
 		name := slices.Min(slices.Collect(maps.Keys(refused)))
-		return status.Errorf(codes.FailedPrecondition, "session: option %.64q cannot be applied: %s", name, status.Convert(refused[name]).Message())
+		return u.call.CannotApply(name, refused[name])
 	}
 	return nil
+}
+
+// CannotApply returns the answer to a call one of whose options an engine has refused.
+func (c *Call) CannotApply(option string, refusal error) error {
+	header := c.HeaderOf(option)
+	switch {
+	case header == "":
+		return status.Errorf(codes.FailedPrecondition, "session: option %.64q cannot be applied: %s", option, status.Convert(refusal).Message())
+	case status.Code(refusal) == codes.InvalidArgument:
+		return fault.BadHeader(header, refusal)
+	}
+	return status.Errorf(codes.FailedPrecondition, "session: the header %q cannot be applied: %s", header, status.Convert(refusal).Message())
 }
 
 // apply gives in the options of s, and returns the refusals by name. It runs in a task.

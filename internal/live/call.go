@@ -44,10 +44,8 @@ const (
 // A Call is one RPC as the rest of the process sees it. It is also the
 // handler's context, which is cancelled if the session ends.
 type Call struct {
-	Parent context.Context // the context that gRPC gave the call
-	// Headers are the options that the request's headers give. They are set before
-	// the handler runs, and hold for this call alone.
-	Headers wire.Map
+	Parent  context.Context // the context that gRPC gave the call
+	Headers Headers         // set before the handler runs
 
 	phase, standing atomic.Int32
 	session         atomic.Pointer[record.Session]
@@ -80,12 +78,27 @@ func (c *Call) Current() (*record.Session, error) {
 	return c.session.Load(), nil
 }
 
+// Headers are the options that a request's headers give. They hold for that call
+// alone, and only where the session has no value of its own.
+type Headers struct {
+	Options wire.Map
+	Names   map[string]string // the header of each option that has one
+}
+
+// HeaderOf returns the header that gave the call its value of an option, or "".
+func (c *Call) HeaderOf(option string) string {
+	if c.Headers.Options.Get(option) == "" || c.Session().Options.Get(option) != "" {
+		return ""
+	}
+	return c.Headers.Names[option]
+}
+
 // Options returns the options that the call runs on if its session is s.
 func (c *Call) Options(s *record.Session) wire.Map {
-	if c.Headers == "" {
+	if c.Headers.Options == "" {
 		return s.Options
 	}
-	return c.Headers.Merge(s.Options)
+	return c.Headers.Options.Merge(s.Options)
 }
 
 // Ended reports whether the call's session has ended under it.

@@ -103,6 +103,11 @@ var scratch = sync.Pool{New: func() any { return new([scratchSize]byte) }}
 
 // Seal returns plain as text in [A-Za-z0-9_.-].
 func (r *Ring) Seal(purpose Purpose, plain []byte) string {
+	return wire.Own(r.SealBytes(purpose, plain))
+}
+
+// SealBytes is [Ring.Seal] for a caller that needs bytes.
+func (r *Ring) SealBytes(purpose Purpose, plain []byte) []byte {
 	room := scratch.Get().(*[scratchSize]byte)
 	defer scratch.Put(room)
 	head := slices.Grow(room[:0], overhead+len(plain))[:headSize]
@@ -113,7 +118,7 @@ func (r *Ring) Seal(purpose Purpose, plain []byte) string {
 	sealed := r.keys[0].aead.Seal(head, head[idSize:], body, wire.View(string(purpose)))
 	text := make([]byte, Size(len(plain)))
 	encoding.Encode(text[copy(text, prefix):], sealed)
-	return wire.Own(text)
+	return text
 }
 
 // Open returns what [Ring.Seal] was given. Only Seal's own spelling opens.
