@@ -60,6 +60,8 @@ func TestServeRefusesBadFlagsWithoutShowingSecrets(t *testing.T) {
 		"--mode stateless --carrier bearer" + keys:  "--carrier bearer needs --mode stateful",
 		"--mode stateless --max-sessions 2" + keys:  "--max-sessions needs --mode stateful",
 		"--max-sessions -1":                         "--max-sessions is negative",
+		"--max-connections -1":                      "--max-connections is negative",
+		"--transaction-timeout 0":                   "--transaction-timeout is 0s",
 		"--idle-timeout 5ms":                        "--idle-timeout is 5ms",
 		"--lifetime -1h":                            "--lifetime is -1h",
 		"--user hunter2":                            "--user number 1 is not NAME:PASSWORD",

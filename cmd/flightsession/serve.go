@@ -21,8 +21,8 @@ import (
 type serveFlags struct {
 	listen, mode, keyFile, store, carrier, start string
 	tlsCert, tlsKey, dataLocation, importUntil   string
-	idle, lifetime, unclaimed                    time.Duration
-	maxSessions                                  int
+	idle, lifetime, unclaimed, transaction       time.Duration
+	maxSessions, maxConnections                  int
 	users                                        []string
 	verbose                                      bool
 }
@@ -44,6 +44,8 @@ func newServeCommand() *cobra.Command {
 	flags.DurationVar(&f.unclaimed, "unclaimed-timeout", 0, "end a session whose token has not come back in this long")
 	flags.StringArrayVar(&f.users, "user", nil, "`NAME:PASSWORD` of a user; repeatable; with any, calls need credentials")
 	flags.IntVar(&f.maxSessions, "max-sessions", 0, "refuse new sessions beyond this many (default 1000000 in memory, else no cap)")
+	flags.IntVar(&f.maxConnections, "max-connections", 0, "cap of SQLite connections (default an eighth of the limit of open files, up to 1000)")
+	flags.DurationVar(&f.transaction, "transaction-timeout", 5*time.Minute, "roll back a transaction that has been idle for this long")
 	flags.StringVar(&f.store, "store", "memory", "memory, or a redis:// or postgres:// `URL`, which in stateless mode holds revocations")
 	flags.StringVar(&f.carrier, "carrier", "cookie", "cookie or bearer")
 	flags.StringVar(&f.start, "start", "write", "start a session at its first write, also at handshake, or also at any unary call")
@@ -123,6 +125,9 @@ func (f *serveFlags) config() (cfg sqlserver.Config, err error) {
 	check(cfg.Bearer || f.carrier == "cookie", "--carrier is %q; use cookie or bearer", f.carrier)
 	check(!cfg.Stateless || !cfg.Bearer, "--carrier bearer needs --mode stateful: a stateless token changes with every write, and clients keep their first bearer token")
 	check(!cfg.Stateless || f.keyFile != "", "--mode stateless needs --key-file; make one with `flightsession keygen > session.keys`")
+	cfg.MaxConnections, cfg.TransactionTimeout = f.maxConnections, f.transaction
+	check(f.maxConnections >= 0, "--max-connections is negative")
+	check(f.transaction >= time.Second, "--transaction-timeout is %v; use 1s or more", f.transaction)
 	check(f.maxSessions >= 0, "--max-sessions is negative")
 	check(!cfg.Stateless || f.maxSessions == 0, "--max-sessions needs --mode stateful: stateless sessions are not counted")
 	if f.keyFile != "" {

@@ -3,6 +3,9 @@ package sqlserver
 import (
 	"cmp"
 	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -11,106 +14,145 @@ import (
 	"github.com/flightsession/flightsession/session"
 )
 
-// A connection is a session's SQLite connection, with its temp tables and its
-// transaction. It is used under the resource's lock.
+// A connection is what the pool lends: a database/sql connection that can change
+// catalog, though a SQLite connection has one main database. The handlers reach
+// it through [sql.Conn.Raw].
 type connection struct {
-	catalogs    *catalogs
-	catalog     string
-	readOnly    bool
-	transaction string       // the id of the open Flight SQL transaction
-	db          *sqlite.Conn // nil until the first statement
+	catalogs *catalogs
+	catalog  string
+	readOnly bool
+	db       *sqlite.Conn    // nil until a statement needs it
+	counters sqlite.Counters // of the last statement, for the db that replaces this one
 }
 
-func newConnection(c *catalogs) *connection {
-	return &connection{catalogs: c, catalog: catalogOption.Default.Text()}
+// with runs f with the connection inside conn.
+func with(conn *sql.Conn, f func(*connection) error) error {
+	return conn.Raw(func(c any) error { return f(c.(*connection)) })
 }
 
-func newConnections(c *catalogs) *session.Resource[*connection] {
-	return &session.Resource[*connection]{
-		Open: func(context.Context) (*connection, error) {
-			return newConnection(c), nil
-		},
-		Close: func(_ context.Context, c *connection, _ session.Reason) error { return c.close() },
-		Apply: func(ctx context.Context, c *connection, name string, v session.Value) error {
-			switch name {
-			case catalogOption.Name:
-				return c.switchCatalog(ctx, cmp.Or(v, catalogOption.Default).Text())
-			case readOnlyOption.Name:
-				c.readOnly = v.Bool()
-			}
-			return nil
-		},
+func (c *connection) inTransaction() bool { return c.db != nil && c.db.InTransaction() }
+
+func (c *connection) hasTemp() bool { return c.db != nil && c.db.HasTemp() }
+
+// open returns the SQLite connection for the next statement.
+func (c *connection) open(ctx context.Context) (*sqlite.Conn, error) {
+	// A result that is still being read holds its SQLite connection to the
+	// catalog as it was, so it keeps that connection unless the session needs it.
+	if c.db != nil && c.db.HasOpenRows() && !c.inTransaction() && !c.hasTemp() {
+		c.replace(nil)
 	}
+	if c.db != nil {
+		return c.db, nil
+	}
+	db, err := c.connect(ctx, c.catalog)
+	c.db = db
+	return db, err
 }
 
-// withConnection runs f with the session's connection. A caller with no session
-// gets one for f alone, unless f leaves something in it: a client without a
-// cookie jar must be able to query without leaving a session behind each time.
-func (s *service) withConnection(ctx context.Context, leavesState bool, f func(*connection) error) error {
-	state, err := session.Get(ctx)
+// connect returns a connection to catalog, with c's temp tables and counters.
+func (c *connection) connect(ctx context.Context, catalog string) (*sqlite.Conn, error) {
+	db, err := c.catalogs.connect(catalog)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if state.ID == "" && !leavesState {
-		c := newConnection(s.catalogs)
-		defer c.close() //nolint:errcheck // It holds nothing.
-		return s.sqlError(f(c))
+	if c.hasTemp() {
+		err = copyTemp(ctx, c.db, db)
 	}
-	c, unlock, err := s.connections.Lock(ctx)
-	if err != nil {
-		return err
+	if err = cmp.Or(err, db.SetCounters(ctx, c.counters)); err != nil {
+		db.Close()
+		return nil, err
 	}
-	defer unlock()
-	return s.sqlError(f(c))
+	return db, nil
 }
 
-// in returns the SQLite connection for a request that names that transaction, or none.
-func (c *connection) in(transaction []byte) (_ *sqlite.Conn, err error) {
-	if len(transaction) > 0 && string(transaction) != c.transaction {
-		return nil, status.Error(codes.NotFound, "this session has no such transaction")
-	}
-	// A result that is still being read sees the catalog as it was, so it keeps the connection.
-	if c.db != nil && c.db.HasOpenRows() && !c.holdsState() {
-		_ = c.close()
-	}
-	if c.db == nil {
-		c.db, err = c.catalogs.connect(c.catalog)
-	}
-	return c.db, err
-}
-
-func (c *connection) holdsState() bool {
-	return c.db != nil && (c.db.InTransaction() || c.db.HasTemp())
-}
-
-// switchCatalog reconnects, since a SQLite connection has one main database.
-func (c *connection) switchCatalog(ctx context.Context, catalog string) (err error) {
-	if catalog == c.catalog {
-		return nil
-	}
-	var next *sqlite.Conn
-	if c.holdsState() {
-		if c.db.InTransaction() {
-			return status.Error(codes.FailedPrecondition, "the catalog cannot change inside a transaction")
-		}
-		if next, err = c.catalogs.connect(catalog); err != nil {
-			return err
-		}
-		if err := copyTemp(ctx, c.db, next); err != nil {
-			next.Close()
-			return err
-		}
-	}
-	_ = c.close()
-	c.db, c.catalog = next, catalog
-	return nil
-}
-
-// close rolls back any open transaction.
-func (c *connection) close() error {
+func (c *connection) replace(db *sqlite.Conn) {
 	if c.db != nil {
 		c.db.Close()
-		c.db = nil
+	}
+	c.db = db
+}
+
+// apply gives the connection one of the session's options.
+func (c *connection) apply(ctx context.Context, name string, v session.Value) error {
+	switch name {
+	case catalogOption.Name:
+		return c.switchCatalog(ctx, cmp.Or(v, catalogOption.Default).Text())
+	case readOnlyOption.Name:
+		c.readOnly = v.Bool()
 	}
 	return nil
 }
+
+func (c *connection) switchCatalog(ctx context.Context, catalog string) (err error) {
+	var next *sqlite.Conn
+	switch {
+	case catalog == c.catalog:
+		return nil
+	case c.inTransaction():
+		return status.Error(codes.FailedPrecondition, "the catalog cannot change inside a transaction")
+	case c.hasTemp():
+		if next, err = c.connect(ctx, catalog); err != nil {
+			return err
+		}
+	}
+	c.replace(next)
+	c.catalog = catalog
+	return nil
+}
+
+// run runs a script to its end.
+func (c *connection) run(ctx context.Context, script string, arguments []any, keepRows bool) (result sqlite.Result, err error) {
+	db, err := c.open(ctx)
+	if err != nil {
+		return result, err
+	}
+	if arguments, err = asLiterals(ctx, db, script, arguments); err != nil {
+		return result, err
+	}
+	result, err = db.Run(ctx, script, sqlite.Request{Arguments: arguments, ReadOnly: c.readOnly, KeepRows: keepRows})
+	if result.Counters != nil {
+		c.counters = *result.Counters
+	}
+	return result, err
+}
+
+// query starts a query, whose rows can be read after the pool has c back.
+func (c *connection) query(ctx context.Context, query string, arguments []any) (*sqlite.Rows, error) {
+	db, err := c.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if arguments, err = asLiterals(ctx, db, query, arguments); err != nil {
+		return nil, err
+	}
+	return db.Query(ctx, query, arguments)
+}
+
+// The methods below are all that the pool needs of a database/sql driver.
+
+// ExecContext runs the pool's BEGIN, COMMIT and ROLLBACK, which have no arguments.
+func (c *connection) ExecContext(ctx context.Context, script string, _ []driver.NamedValue) (driver.Result, error) {
+	result, err := c.run(ctx, script, nil, false)
+	return driver.RowsAffected(result.Changed), err
+}
+
+// Close rolls back any open transaction.
+func (c *connection) Close() error {
+	c.replace(nil)
+	return nil
+}
+
+func (*connection) Prepare(string) (driver.Stmt, error) { return nil, errors.ErrUnsupported }
+
+func (*connection) Begin() (driver.Tx, error) { return nil, errors.ErrUnsupported }
+
+// A connector makes connections to the default catalog.
+type connector struct{ catalogs *catalogs }
+
+func (c connector) Open(string) (driver.Conn, error) {
+	return &connection{catalogs: c.catalogs, catalog: catalogOption.Default.Text()}, nil
+}
+
+func (c connector) Connect(context.Context) (driver.Conn, error) { return c.Open("") }
+
+func (c connector) Driver() driver.Driver { return c }

@@ -2,7 +2,6 @@ package sqlserver
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"log/slog"
 	"slices"
@@ -14,20 +13,20 @@ import (
 
 	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlite"
 	"github.com/flightsession/flightsession/session"
+	"github.com/flightsession/flightsession/session/sqlsession"
 )
 
 // A service is the Flight SQL handlers.
 type service struct {
 	flightsql.BaseServer
 	catalogs     *catalogs
-	connections  *session.Resource[*connection]
-	bindings     bindings
+	pool         *sqlsession.Pool
 	dataLocation string
 	logger       *slog.Logger
 }
 
-func newService(c *catalogs, cfg Config) (*service, error) {
-	s := &service{catalogs: c, connections: newConnections(c), dataLocation: cfg.DataLocation, logger: cfg.Session.Logger}
+func newService(c *catalogs, pool *sqlsession.Pool, cfg Config) (*service, error) {
+	s := &service{catalogs: c, pool: pool, dataLocation: cfg.DataLocation, logger: cfg.Session.Logger}
 	s.Alloc = memory.DefaultAllocator
 	for id, value := range sqlInfo() {
 		if err := s.RegisterSqlInfo(id, value); err != nil {
@@ -37,12 +36,9 @@ func newService(c *catalogs, cfg Config) (*service, error) {
 	return s, nil
 }
 
-// A statement is what a ticket asks DoGet to run. The middleware seals it, so
-// DoGet can trust it. It is empty if there are no rows to fetch.
-type statement struct {
-	SQL         string     `json:"sql,omitempty"`
-	Transaction []byte     `json:"transaction,omitempty"`
-	Arguments   []argument `json:"arguments,omitempty"`
+// statementOf returns what a request asks to run.
+func statementOf(req flightsql.StatementQuery) sqlsession.Statement {
+	return sqlsession.Statement{SQL: req.GetQuery(), Transaction: req.GetTransactionId()}
 }
 
 // A plan is what can be known of a statement before it runs.
@@ -50,33 +46,32 @@ type plan struct {
 	sqlite.Description // with no columns if there are no rows
 	text               sqlText
 	parameters         map[int]sqlite.Kind
-	local              bool // it may need this connection's temp tables or transaction
+	pinned             bool // No other node can run it.
 }
 
 func (p plan) schema() *arrow.Schema { return declaredSchema(p.Columns, promisedContents) }
 
-func (s *service) plan(ctx context.Context, st statement, withParameters bool) (p plan, err error) {
+func (s *service) plan(ctx context.Context, st sqlsession.Statement, withParameters bool) (p plan, err error) {
 	if p.text, err = scan(st.SQL); err != nil {
 		return p, err
 	}
 	if _, isUse := p.text.use(); isUse {
 		return p, nil
 	}
-	err = s.withConnection(ctx, false, func(c *connection) error {
-		db, err := c.in(st.Transaction)
+	p.pinned, err = s.borrow(ctx, s.pool.Describe, st, func(c *connection) error {
+		db, err := c.open(ctx)
 		if err == nil && !p.text.isScript() {
 			p.Description, err = db.Describe(ctx, st.SQL)
 		}
 		if err == nil && withParameters && len(p.text.parameters()) > 0 {
 			p.parameters, err = db.ParameterKinds(ctx, st.SQL)
 		}
-		p.local = c.holdsState()
 		return err
 	})
 	return p, err
 }
 
-func (s *service) flightInfo(ctx context.Context, st statement, desc *flight.FlightDescriptor) (*flight.FlightInfo, error) {
+func (s *service) flightInfo(ctx context.Context, st sqlsession.Statement, desc *flight.FlightDescriptor) (*flight.FlightInfo, error) {
 	p, err := s.plan(ctx, st, false)
 	if err != nil {
 		return nil, err
@@ -87,19 +82,19 @@ func (s *service) flightInfo(ctx context.Context, st statement, desc *flight.Fli
 	var handle []byte
 	schema, isQuery := p.schema(), len(p.Columns) > 0 && !p.Writes
 	if isQuery {
-		handle, err = json.Marshal(st)
+		handle, err = s.pool.Ticket(ctx, st)
 	} else {
 		handle, schema, err = s.runNow(ctx, st)
 	}
 	if err != nil {
-		return nil, err
+		return nil, s.sqlError(err)
 	}
 	ticket, err := flightsql.CreateStatementQueryTicket(handle)
 	if err != nil {
 		return nil, err
 	}
 	info := newFlightInfo(desc, ticket, schema)
-	if s.dataLocation != "" && isQuery && !p.local {
+	if s.dataLocation != "" && isQuery && !p.pinned {
 		info.Endpoint[0].Location = []*flight.Location{{Uri: s.dataLocation}}
 	}
 	return info, nil
@@ -107,17 +102,16 @@ func (s *service) flightInfo(ctx context.Context, st statement, desc *flight.Fli
 
 // runNow runs a statement with an effect, and returns a ticket for its rows.
 // DoGet cannot run it: a DoGet may be repeated, and cannot change a session.
-func (s *service) runNow(ctx context.Context, st statement) (ticket []byte, schema *arrow.Schema, err error) {
+func (s *service) runNow(ctx context.Context, st sqlsession.Statement) (ticket []byte, schema *arrow.Schema, err error) {
 	result, err := s.run(ctx, st, true)
 	if err != nil || len(result.Columns) == 0 {
-		return []byte("{}"), arrow.NewSchema(nil, nil), err
+		return []byte(noRows), arrow.NewSchema(nil, nil), err
 	}
 	state, err := session.Get(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	ticket, schema, err = s.catalogs.keepReturned(result, maxRowsOption.Value(state).Int64())
-	return ticket, schema, s.sqlError(err)
+	return s.catalogs.keepReturned(result, maxRowsOption.Value(state).Int64())
 }
 
 func newFlightInfo(desc *flight.FlightDescriptor, ticket []byte, schema *arrow.Schema) *flight.FlightInfo {
@@ -132,7 +126,7 @@ func newFlightInfo(desc *flight.FlightDescriptor, ticket []byte, schema *arrow.S
 	return info
 }
 
-func (s *service) schemaOf(ctx context.Context, st statement) (*flight.SchemaResult, error) {
+func (s *service) schemaOf(ctx context.Context, st sqlsession.Statement) (*flight.SchemaResult, error) {
 	p, err := s.plan(ctx, st, false)
 	if err != nil {
 		return nil, err
@@ -140,13 +134,8 @@ func (s *service) schemaOf(ctx context.Context, st statement) (*flight.SchemaRes
 	return &flight.SchemaResult{Schema: flight.SerializeSchema(p.schema(), s.Alloc)}, nil
 }
 
-// update runs a statement for its effect, and returns the rows that it changed.
-func (s *service) update(ctx context.Context, st statement) (changed int64, err error) {
-	result, err := s.run(ctx, st, false)
-	return result.Changed, err
-}
-
-func (s *service) run(ctx context.Context, st statement, keepRows bool) (result sqlite.Result, err error) {
+// run runs a statement or a script for its effect.
+func (s *service) run(ctx context.Context, st sqlsession.Statement, keepRows bool) (result sqlite.Result, err error) {
 	text, err := scan(st.SQL)
 	if err != nil {
 		return result, err
@@ -154,19 +143,8 @@ func (s *service) run(ctx context.Context, st statement, keepRows bool) (result 
 	if catalog, ok := text.use(); ok {
 		return result, s.use(ctx, session.NewValue(catalog))
 	}
-	err = s.withConnection(ctx, text.leavesState(), func(c *connection) error {
-		db, err := c.in(st.Transaction)
-		if err != nil {
-			return err
-		}
-		arguments, err := asLiterals(ctx, db, st.SQL, values(st.Arguments))
-		if err != nil {
-			return err
-		}
-		result, err = db.Run(ctx, st.SQL, sqlite.Request{Arguments: arguments, ReadOnly: c.readOnly, KeepRows: keepRows})
-		if !db.InTransaction() {
-			c.transaction = "" // The SQL, or its failure, ended it.
-		}
+	_, err = s.borrow(ctx, s.pool.Conn, st, func(c *connection) (err error) {
+		result, err = c.run(ctx, st.SQL, st.Arguments, keepRows)
 		return err
 	})
 	return result, err
@@ -177,7 +155,7 @@ func (s *service) use(ctx context.Context, catalog session.Value) error {
 	if err := catalogOption.Validate(ctx, catalog); err != nil {
 		return badRequest("USE: %v", err)
 	}
-	refused, err := s.connections.Update(ctx, func(state *session.State) error {
+	refused, err := s.pool.Update(ctx, func(state *session.State) error {
 		state.SetOption(catalogOption.Name, catalog)
 		return nil
 	})
@@ -188,51 +166,48 @@ func (s *service) use(ctx context.Context, catalog session.Value) error {
 }
 
 func (s *service) GetFlightInfoStatement(ctx context.Context, cmd flightsql.StatementQuery, desc *flight.FlightDescriptor) (*flight.FlightInfo, error) {
-	return s.flightInfo(ctx, statement{SQL: cmd.GetQuery(), Transaction: cmd.GetTransactionId()}, desc)
+	return s.flightInfo(ctx, statementOf(cmd), desc)
 }
 
 func (s *service) GetSchemaStatement(ctx context.Context, cmd flightsql.StatementQuery, _ *flight.FlightDescriptor) (*flight.SchemaResult, error) {
-	return s.schemaOf(ctx, statement{SQL: cmd.GetQuery(), Transaction: cmd.GetTransactionId()})
+	return s.schemaOf(ctx, statementOf(cmd))
 }
 
 func (s *service) DoPutCommandStatementUpdate(ctx context.Context, cmd flightsql.StatementUpdate) (int64, error) {
-	return s.update(ctx, statement{SQL: cmd.GetQuery(), Transaction: cmd.GetTransactionId()})
+	result, err := s.run(ctx, statementOf(cmd), false)
+	return result.Changed, err
 }
 
 // DoGetStatement sees the session as it was when the ticket was issued.
 func (s *service) DoGetStatement(ctx context.Context, ticket flightsql.StatementQueryTicket) (*arrow.Schema, <-chan flight.StreamChunk, error) {
-	if handle := ticket.GetStatementHandle(); isReturned(handle) {
+	handle := ticket.GetStatementHandle()
+	switch {
+	case string(handle) == noRows:
+		return ready(arrow.NewSchema(nil, nil))
+	case isReturned(handle):
 		return s.catalogs.readReturned(handle)
 	}
-	var st statement
-	if err := json.Unmarshal(ticket.GetStatementHandle(), &st); err != nil {
-		return nil, nil, badRequest("the ticket is not this server's")
-	}
-	if st.SQL == "" {
-		return ready(arrow.NewSchema(nil, nil))
+	st, err := s.pool.OpenTicket(handle)
+	if err != nil {
+		return nil, nil, err
 	}
 	state, err := session.Get(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	// The rows are read after the turn, so a client that is slow to fetch them
+	// The rows are read after the loan, so a client that is slow to fetch them
 	// does not block the session's other calls.
 	var rows *sqlite.Rows
-	err = s.withConnection(ctx, true, func(c *connection) error {
-		db, err := c.in(st.Transaction)
-		if err != nil {
-			return err
-		}
-		arguments, err := asLiterals(ctx, db, st.SQL, values(st.Arguments))
-		if err != nil {
-			return err
-		}
-		if rows, err = db.Query(ctx, st.SQL, arguments); errors.Is(err, sqlite.ErrWrites) {
+	_, err = s.borrow(ctx, s.pool.Conn, st, func(c *connection) (err error) {
+		if rows, err = c.query(ctx, st.SQL, st.Arguments); errors.Is(err, sqlite.ErrWrites) {
 			return badRequest("the ticket is for a write, which has not run; send the statement again")
 		}
 		return err
 	})
 	if err != nil {
+		if rows != nil {
+			rows.Close()
+		}
 		return nil, nil, err
 	}
 	return s.stream(ctx, rows, maxRowsOption.Value(state).Int64())

@@ -17,6 +17,9 @@ import (
 	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlite"
 )
 
+// noRows is the ticket of a statement that has run, and returned no columns.
+const noRows = "{}"
+
 // A write with RETURNING runs in GetFlightInfo, since a ticket can be fetched
 // any number of times. Its ticket starts with one of these prefixes.
 const (

@@ -37,7 +37,7 @@ func start(t *testing.T, cfg sqlserver.Config) server {
 	listener := ft.Must(net.Listen("tcp", "127.0.0.1:0"))
 	s := server{ft.Must(sqlserver.New(cfg)), t, listener.Addr().String()}
 	go s.Serve(listener) //nolint:errcheck // Calls would fail too.
-	t.Cleanup(func() { ft.OK(t, s.Shutdown(time.Second)) })
+	t.Cleanup(func() { ft.OK(t, s.Shutdown(0)) })
 	return s
 }
 

@@ -1,10 +1,9 @@
-// Package sqlserver is the Flight SQL server behind `flightsession serve`: a
-// small model of how a server uses sessions. This file sets them up, and
-// connection.go gives each one a SQLite connection.
+// Package sqlserver is the Flight SQL server behind `flightsession serve`: SQLite
+// behind the public session API. This file sets sessions up, and pool.go lends
+// them connections.
 package sqlserver
 
 import (
-	"context"
 	"crypto/tls"
 	"errors"
 	"log/slog"
@@ -23,6 +22,7 @@ import (
 	sessionsql "github.com/flightsession/flightsession/flightsql"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
+	"github.com/flightsession/flightsession/session/sqlsession"
 )
 
 // Config describes a server. The zero value is stateful, in memory and open to all.
@@ -42,6 +42,10 @@ type Config struct {
 	DataLocation        string
 	ImportUnsignedUntil time.Time
 	TLS                 *tls.Config
+	// MaxConnections caps the SQLite connections. Zero means a cap that suits the process's limit of open files.
+	MaxConnections int
+	// TransactionTimeout rolls back a transaction that has been idle for this long. Zero means 5 minutes.
+	TransactionTimeout time.Duration
 }
 
 // A Server is a Flight SQL server with its own copy of the sample catalogs.
@@ -51,6 +55,7 @@ type Server struct {
 	flight   flight.Server
 	health   *health.Server
 	catalogs *catalogs
+	pool     *sqlsession.Pool
 }
 
 // New returns a server, which the caller must shut down.
@@ -77,19 +82,21 @@ func New(cfg Config) (_ *Server, err error) {
 	if s.catalogs, err = newCatalogs(); err != nil {
 		return nil, err
 	}
-	service, err := newService(s.catalogs, cfg)
+	s.pool = newPool(s.catalogs, cfg)
+	service, err := newService(s.catalogs, s.pool, cfg)
 	if err != nil {
-		return nil, errors.Join(err, s.catalogs.close())
+		return nil, errors.Join(err, s.closeDatabase())
 	}
 	sessions, err := sessionsql.Server(s.Sessions, sessionsql.Config{
 		Options:             options,
-		Engine:              service.connections,
+		Engine:              s.pool,
 		Transport:           transport,
 		TicketKeys:          cfg.Keys,
+		TicketLifetime:      ticketLifetime,
 		ImportUnsignedUntil: cfg.ImportUnsignedUntil,
 	})
 	if err != nil {
-		return nil, errors.Join(err, s.catalogs.close())
+		return nil, errors.Join(err, s.closeDatabase())
 	}
 
 	var opts []grpc.ServerOption
@@ -123,20 +130,13 @@ func (s *Server) Serve(listener net.Listener) error {
 	return nil
 }
 
-// Shutdown lets running calls finish for up to patience, then cancels those of
-// sessions, rolls back what those left open, and deletes the catalogs.
+// Shutdown lets open transactions and running calls finish for up to patience.
+// It then cancels the calls of sessions, rolls back what is open, and deletes the catalogs.
 func (s *Server) Shutdown(patience time.Duration) error {
 	s.health.Shutdown()
-	stopped := make(chan struct{})
-	go func() {
-		defer close(stopped)
-		s.flight.Shutdown()
-	}()
-	select {
-	case <-stopped:
-	case <-time.After(patience):
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	return errors.Join(s.Sessions.Shutdown(ctx), s.catalogs.close())
+	return errors.Join(s.Sessions.Stop(s.flight.Shutdown, patience), s.closeDatabase())
+}
+
+func (s *Server) closeDatabase() error {
+	return errors.Join(s.pool.Close(), s.pool.DB.Close(), s.catalogs.close())
 }

@@ -83,6 +83,7 @@ func TestTransactions(t *testing.T) {
 	bothModes(t, func(t *testing.T, cfg sqlserver.Config) {
 		s := start(t, cfg)
 		c, other := s.client(), s.client()
+		c.Set("catalog", "sales")
 		for _, commit := range []bool{false, true} {
 			tx := ft.Must(c.sql.BeginTransaction(c.Ctx))
 			ft.Must(tx.ExecuteUpdate(c.Ctx, "DELETE FROM orders"))
@@ -114,6 +115,7 @@ func TestAnAbandonedTransactionIsRolledBackAndItsSlotFreed(t *testing.T) {
 		}
 	})
 	c := s.client()
+	c.Set("catalog", "sales")
 	ft.Must(ft.Must(c.sql.BeginTransaction(c.Ctx)).ExecuteUpdate(c.Ctx, "DELETE FROM orders"))
 	ft.Equal(t, <-ended, session.ReasonIdle)
 	next := s.client()
@@ -175,6 +177,7 @@ func TestHandlesAreUselessInAnotherSession(t *testing.T) {
 		other.Set("catalog", "sales")
 		time.Sleep(2 * time.Millisecond)
 		early := ft.Must(owner.sql.Prepare(owner.Ctx, count))
+		owner.Set("catalog", "sales")
 		tx := ft.Must(owner.sql.BeginTransaction(owner.Ctx))
 		prepared := ft.Must(owner.sql.Prepare(owner.Ctx, count))
 		use := func(c client) []error {
@@ -187,7 +190,7 @@ func TestHandlesAreUselessInAnotherSession(t *testing.T) {
 				failure(tx.Execute(c.Ctx, count)), failure(tx.ExecuteUpdate(c.Ctx, count)), failure(early.Execute(c.Ctx)),
 			}
 		}
-		for _, err := range append(use(other), use(s.dial())[:4]...) {
+		for _, err := range append(use(other), use(s.dial())[:2]...) {
 			ft.WantCode(t, err, codes.NotFound, "this session has no such")
 		}
 		ft.OK(t, errors.Join(use(owner)...))

@@ -69,14 +69,6 @@ func (t sqlText) isScript() bool {
 	return slices.Contains(t, ";") && !trigger
 }
 
-// leavesState reports whether the SQL may leave something in its connection.
-func (t sqlText) leavesState() bool {
-	return slices.Contains(t, "begin") || slices.Contains(t, "savepoint") ||
-		slices.Contains(t, "create") && slices.ContainsFunc(t, func(token string) bool {
-			return unquote(token) == "temp" || token == "temporary"
-		})
-}
-
 // parameters returns a name for each argument, which is empty where the SQL gives none.
 func (t sqlText) parameters() []string {
 	var all sqlite.Parameters
