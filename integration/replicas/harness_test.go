@@ -38,14 +38,17 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-var build = sync.OnceValues(func() (string, error) {
-	path := filepath.Join(buildDir, "flightsession")
-	output, err := exec.Command("go", "build", "-buildvcs=false", "-o", path, "../../cmd/flightsession").CombinedOutput()
+var build = sync.OnceValues(func() (string, error) { return buildFrom("../..", "flightsession") })
+
+// buildFrom builds the command of the module in dir, and returns its path.
+func buildFrom(dir, name string) (string, error) {
+	path := filepath.Join(buildDir, name)
+	output, err := exec.Command("go", "-C", dir, "build", "-buildvcs=false", "-o", path, "./cmd/flightsession").CombinedOutput()
 	if err != nil {
 		err = fmt.Errorf("go build: %w\n%s", err, output)
 	}
 	return path, err
-})
+}
 
 func binary(t *testing.T) string {
 	t.Helper()
@@ -88,7 +91,13 @@ func keyFile(t *testing.T) string {
 
 func serve(t *testing.T, storeURL string, flags ...string) *testserver.Process {
 	t.Helper()
-	path, addr, dir := binary(t), testserver.FreeAddr(t), t.TempDir()
+	return serveWith(t, binary(t), t.TempDir(), storeURL, flags...)
+}
+
+// serveWith runs that build of the command, with its catalogs under dir.
+func serveWith(t *testing.T, path, dir, storeURL string, flags ...string) *testserver.Process {
+	t.Helper()
+	addr := testserver.FreeAddr(t)
 	return testserver.Run(t, addr, func() *exec.Cmd {
 		cmd := exec.Command(path, append([]string{"serve", "--listen", addr, "--store", storeURL}, flags...)...)
 		cmd.Env = append(os.Environ(), "TMPDIR="+dir) // A killed replica leaves its files behind.

@@ -30,11 +30,23 @@ listen flight
 // backend, even calls that share a connection.
 func HAProxy(t TB, backends ...string) *Process {
 	t.Helper()
+	return haproxy(t, "", backends)
+}
+
+// StickyHAProxy is HAProxy with a cookie of its own, which keeps a client on
+// one backend for as long as that accepts connections.
+func StickyHAProxy(t TB, backends ...string) *Process {
+	t.Helper()
+	return haproxy(t, "\tcookie node insert\n", backends)
+}
+
+func haproxy(t TB, moreConfig string, backends []string) *Process {
+	t.Helper()
 	program := find(t, "haproxy", "haproxy", "/usr/sbin/haproxy")
 	addr := FreeAddr(t)
-	config := fmt.Appendf(nil, haproxyConfig, addr)
+	config := fmt.Appendf(nil, haproxyConfig+"%s", addr, moreConfig)
 	for i, backend := range backends {
-		config = fmt.Appendf(config, "\tserver replica%d %s proto h2\n", i, backend)
+		config = fmt.Appendf(config, "\tserver replica%d %s proto h2 cookie replica%[1]d\n", i, backend)
 	}
 	path := filepath.Join(tempDir(t, ""), "haproxy.cfg")
 	Must(t, os.WriteFile(path, config, 0o600))

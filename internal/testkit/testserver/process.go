@@ -92,6 +92,20 @@ func (p *Process) Kill() {
 	p.cmd = nil
 }
 
+// Terminate sends SIGTERM, waits for the server to end, and returns its exit status.
+func (p *Process) Terminate() int {
+	p.t.Helper()
+	Must(p.t, p.cmd.Process.Signal(syscall.SIGTERM))
+	select {
+	case <-p.exited:
+	case <-time.After(startTimeout):
+		p.t.Fatalf("%s is still running %v after SIGTERM:\n%s", p.cmd.Path, startTimeout, p.Log())
+	}
+	status := p.cmd.ProcessState.ExitCode()
+	p.cmd = nil
+	return status
+}
+
 // Stall freezes the server. Connections stay open and get no answer.
 func (p *Process) Stall() {
 	if p.cmd != nil {

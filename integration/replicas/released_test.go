@@ -1,0 +1,102 @@
+package replicas
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
+)
+
+// releasedCommit is the first release, which must be able to serve beside this build.
+const releasedCommit = "22fbfbf"
+
+var releasedSource = sync.OnceValues(func() ([]byte, error) {
+	return exec.Command("git", "-C", "../..", "archive", releasedCommit).Output()
+})
+
+var buildReleased = sync.OnceValues(func() (string, error) {
+	source, _ := releasedSource() // The caller has checked it.
+	dir := filepath.Join(buildDir, "released-source")
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return "", err
+	}
+	unpack := exec.Command("tar", "-x", "-C", dir)
+	unpack.Stdin = bytes.NewReader(source)
+	if output, err := unpack.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("tar: %w\n%s", err, output)
+	}
+	return buildFrom(dir, "released")
+})
+
+func releasedBinary(t *testing.T) string {
+	t.Helper()
+	if _, err := releasedSource(); err != nil && os.Getenv("CI") == "true" {
+		t.Fatalf("git does not have commit %s (%v), and CI=true", releasedCommit, err)
+	} else if err != nil {
+		t.Skipf("git does not have commit %s (%v)", releasedCommit, err)
+	}
+	path, err := buildReleased()
+	must(t, err)
+	return path
+}
+
+func TestTheReleasedBuildServesBesideThisOne(t *testing.T) {
+	t.Run("redis", func(t *testing.T) { serveBeside(t, testserver.Redis(t).URL) })
+	t.Run("postgres", func(t *testing.T) { serveBeside(t, testserver.Postgres(t).URL) })
+	t.Run("stateless", func(t *testing.T) { serveBeside(t, testserver.Redis(t).URL, "--mode", "stateless") })
+}
+
+func serveBeside(t *testing.T, storeURL string, flags ...string) {
+	flags = append(flags, "--key-file", keyFile(t))
+	released, current := serveWith(t, releasedBinary(t), t.TempDir(), storeURL, flags...).Addr, serve(t, storeURL, flags...).Addr
+	archive := []string{"101"}
+
+	for _, order := range [][2]string{{released, current}, {current, released}} {
+		here := dial(t, order[0])
+		must(t, here.set("archive", "catalog"))
+		there := here.copyTo(order[1])
+		ft.Equal(t, ft.Must(there.query(firstID)), archive)
+
+		// A ticket and a handle of one build work on the other.
+		ft.Equal(t, ft.Must(there.fetch(here.sql().Execute(t.Context(), firstID))), archive)
+		mover := here.sql()
+		prepared := ft.Must(mover.Prepare(t.Context(), firstID))
+		mover.Client = there.Client
+		ft.Equal(t, ft.Must(there.fetch(prepared.Execute(t.Context()))), archive)
+
+		// The builds disagree on which call runs a write with RETURNING, so neither takes the other's ticket.
+		_, err := there.fetch(here.sql().Execute(t.Context(), "UPDATE orders SET item = item RETURNING id"))
+		expectCode(t, "the ticket of a write", err, codes.InvalidArgument)
+
+		must(t, there.set("second", "app.name"))
+		back := there.copyTo(order[0])
+		must(t, back.has("app.name", "second"))
+		must(t, there.closeSession())
+		expectCode(t, "a session that the other build closed", back.has("app.name", "second"), codes.NotFound)
+	}
+
+	// The released build keeps a pin that it does not understand, so a transaction stays refused elsewhere.
+	owner := startSession(t, current)
+	must(t, owner.exec("BEGIN; DELETE FROM orders"))
+	visitor := owner.copyTo(released)
+	must(t, visitor.set("second", "app.name"))
+	expectCode(t, "COMMIT on another replica", visitor.copyTo(serve(t, storeURL, flags...).Addr).exec("COMMIT"), codes.FailedPrecondition)
+	owner = visitor.copyTo(current)
+	ft.Equal(t, ft.Must(owner.query("SELECT count(*) FROM orders")), []string{"0"})
+	must(t, owner.exec("ROLLBACK"))
+
+	// Through one proxy, the two take turns with each call.
+	c := dial(t, testserver.HAProxy(t, released, current).Addr)
+	for _, catalog := range []string{"archive", "sales", "archive", "sales"} {
+		must(t, c.set(catalog, "catalog"))
+		ft.Equal(t, ft.Must(c.query(firstID)), map[string][]string{"archive": archive, "sales": {"1"}}[catalog])
+	}
+}
