@@ -94,6 +94,11 @@ func methodsOf(store Store) (s storage.Store, err error) {
 			return capper.SaveWithin(ctx, key, Record(r), prevRev, total, perOwner)
 		}
 	}
+	if batcher, ok := store.(BatchLoader); ok {
+		s.LoadBatch = func(ctx context.Context, keys []string, answer func(string, storage.Row, error)) {
+			batcher.LoadBatch(ctx, keys, func(key string, r Record, err error) { answer(key, storage.Row(r), err) })
+		}
+	}
 	// A type that embeds a *MemoryStore has this method too. It may override Load
 	// and Save, so only the MemoryStore itself is read directly.
 	if memory, ok := store.(interface{ memoryTable() *memtable.Table }); ok {

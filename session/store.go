@@ -68,9 +68,10 @@ type Capper interface {
 }
 
 // A BatchLoader is a [Store] that can read many records in few requests. The
-// manager uses it to check the sessions that are in use in this process.
+// manager uses it to check the sessions that are in use in this process. A type
+// that embeds a BatchLoader and overrides Load should override LoadBatch too.
 type BatchLoader interface {
-	// LoadBatch calls answer once for each of up to 500 distinct keys, with what
+	// LoadBatch calls answer once for each of up to 1,000 distinct keys, with what
 	// Load would return for it. It may do so in any order and from several
 	// goroutines, and returns after the last. It passes on each answer as soon
 	// as it has it, so that a node that stalls delays only its own keys.

@@ -13,6 +13,7 @@ import (
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/live"
 	"github.com/flightsession/flightsession/internal/record"
+	"github.com/flightsession/flightsession/internal/storage"
 )
 
 // An adminMode is what each mode does for an operator.
@@ -155,7 +156,7 @@ func (m *stateful) kill(ctx context.Context, id string) (string, bool, error) {
 			return "", false, err
 		}
 		marker := record.Session{ID: id, Ended: fault.Killed, Rev: s.Rev, Expires: now + killMarkerLife.Milliseconds()}
-		if err := m.storage.Save(ctx, &marker, true, now); !errors.Is(err, fault.ErrConflict) {
+		if err := m.storage.Save(ctx, &marker, storage.NoOwner, now); !errors.Is(err, fault.ErrConflict) {
 			return s.Principal, err == nil, err
 		}
 		if err := backOff(ctx, attempt); err != nil {

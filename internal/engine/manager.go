@@ -50,12 +50,10 @@ type mode interface {
 	newCall() *Call
 	// encodedSize returns what s counts for against Config.MaxBytes.
 	encodedSize(s *record.Session) int
-	// check ends here those of the sessions that have ended, and keeps alive
-	// those that have a running call.
-	check(ctx context.Context, batch []live.Usage)
 	// stop ends whatever the mode does in the background.
 	stop()
 	ticketMode
+	checkMode
 	adminMode
 }
 
@@ -66,7 +64,9 @@ func newManager(store storage.Store, cfg Config) *Manager {
 	}
 	m.registry.Values.Events, m.registry.Values.CloseTimeout = &m.events, cfg.FinalizeTimeout
 	m.checker.Registry, m.checker.Interval, m.checker.BatchSize = &m.registry, cfg.CheckInterval, 1
-	m.checker.Check = func(ctx context.Context, batch []live.Usage) { m.mode.check(ctx, batch) }
+	if m.checker.Check = m.check; store.LoadBatch != nil {
+		m.checker.BatchSize = loadsPerBatch
+	}
 	return m
 }
 

@@ -21,6 +21,7 @@ import (
 type stateful struct {
 	*Manager
 	unsubscribe func() // from the store's notices of expiry, or nil
+	writes      writeQueues
 }
 
 const (
@@ -53,6 +54,7 @@ type statefulSource struct {
 	*stateful
 	selector string                // the token's first UUID
 	issued   bool                  // This call made the token, so no one else knows it.
+	place    *place                // in the session's write queue, during a write
 	id       [record.IDLength]byte // room for the id that the presented token names
 }
 
@@ -135,7 +137,7 @@ func (m *stateful) refresh(ctx context.Context, s *record.Session, claim bool) {
 	for attempt := 0; ; attempt++ {
 		now := record.Now()
 		next.Used, next.Unclaimed = max(now, next.Used), next.Unclaimed && !claim
-		err := m.save(ctx, &next, false)
+		err := m.save(ctx, &next, storage.SameOwner)
 		if err == nil && attempt == 0 {
 			*s = next
 		}
@@ -148,9 +150,9 @@ func (m *stateful) refresh(ctx context.Context, s *record.Session, claim bool) {
 	}
 }
 
-func (m *stateful) save(ctx context.Context, s *record.Session, newOwner bool) error {
+func (m *stateful) save(ctx context.Context, s *record.Session, owner storage.Owner) error {
 	s.Expires = m.cfg.Expiry.Deadline(s)
-	return m.storage.Save(ctx, s, newOwner, s.Used)
+	return m.storage.Save(ctx, s, owner, s.Used)
 }
 
 func (m *stateful) finish(c *Call, s *record.Session, now int64) {
@@ -172,7 +174,7 @@ func (src *statefulSource) newID() string {
 
 func (src *statefulSource) create(ctx context.Context, c *Call, s *record.Session) error {
 	s.Unclaimed = src.cfg.Expiry.Unclaimed != 0
-	if err := src.save(ctx, s, true); errors.Is(err, fault.ErrConflict) {
+	if err := src.save(ctx, s, storage.NewOwner); errors.Is(err, fault.ErrConflict) {
 		return fault.StoreFailed("the session store refused a new session", nil)
 	} else if err != nil {
 		return err
@@ -211,18 +213,66 @@ func (src *statefulSource) renew(ctx context.Context, c *Call, base, next *recor
 // swap stores next if the store still has base. Otherwise it gives c what the
 // store has, and returns errRace.
 func (src *statefulSource) swap(ctx context.Context, c *Call, base, next *record.Session) error {
-	if err := src.save(ctx, next, base.Principal != next.Principal); !errors.Is(err, fault.ErrConflict) {
+	if err := src.awaitPlace(ctx, base.ID); err != nil {
 		return err
 	}
-	latest := new(record.Session)
-	if err := src.load(ctx, base.ID, record.Now(), latest); err != nil {
-		return err
+	latest := c.TakeNews()
+	if latest == nil || latest.ID != base.ID || latest.Rev <= base.Rev {
+		var err error
+		if latest, err = src.saveOrLoad(ctx, base, next); src.place != nil {
+			src.tellQueue(latest, err)
+		}
+		if err != nil || latest == next {
+			return err
+		}
 	}
 	if latest.Verifier != base.Verifier {
 		return fault.Lost(fault.Unknown)
 	}
-	c.SetSession(latest)
+	if c.SetSession(latest); src.place != nil {
+		src.place.lapse = time.AfterFunc(placeLapse, src.place.leave)
+	}
 	return errRace
+}
+
+// saveOrLoad returns next once it is stored, or else the session that beat it.
+func (m *stateful) saveOrLoad(ctx context.Context, base, next *record.Session) (*record.Session, error) {
+	owner := storage.SameOwner
+	if base.Principal != next.Principal {
+		owner = storage.NewOwner
+	}
+	if err := m.save(ctx, next, owner); !errors.Is(err, fault.ErrConflict) {
+		return next, err
+	}
+	latest := new(record.Session)
+	return latest, m.load(ctx, base.ID, record.Now(), latest)
+}
+
+// awaitPlace waits for the session's earlier writes in this process. The memory
+// store needs no queue, since losing a race there costs almost nothing.
+func (src *statefulSource) awaitPlace(ctx context.Context, id string) (err error) {
+	if src.storage.Store.Memory == nil && (src.place == nil || !src.place.lapse.Stop()) {
+		src.place, err = src.writes.await(ctx, id)
+	}
+	return err
+}
+
+// tellQueue gives the session's other calls what the store has answered.
+func (src *statefulSource) tellQueue(latest *record.Session, err error) {
+	if refusal, ok := errors.AsType[*fault.Error](err); ok && refusal.Reason == fault.Store {
+		src.writes.fail(src.place.queue, err)
+	} else if err == nil {
+		src.registry.Announce(latest)
+	}
+}
+
+func (src *statefulSource) finishWrite() {
+	if p := src.place; p != nil {
+		if src.place = nil; p.lapse != nil {
+			p.lapse.Stop()
+		}
+		p.leave()
+	}
 }
 
 func (m *stateful) close(ctx context.Context, s *record.Session) error {

@@ -29,11 +29,13 @@ type stateless struct {
 func NewStateless(ring *seal.Ring, revocations storage.Store, cfg Config) *Manager {
 	m := newManager(revocations, cfg)
 	m.mode = &stateless{Manager: m, ring: ring}
+	m.checker.BatchSize = max(m.checker.BatchSize/2, 1) // Each session has up to two keys.
 	return m
 }
 
 func (m *stateless) newCall() *Call                  { return &Call{source: m} }
 func (m *stateless) writer() (writer, error)         { return m, nil }
+func (*stateless) finishWrite()                      {}
 func (*stateless) stop()                             {}
 func (*stateless) encodedSize(s *record.Session) int { return seal.Size(s.Size(record.Sealed)) }
 
@@ -54,8 +56,8 @@ func (m *stateless) resume(c *Call, s *record.Session) error {
 	if m.cfg.Expiry.Due(s, now) && m.open(seal.Clock, c.request.IdleClock, &idleClock) == nil && idleClock.ID == s.ID {
 		s.Used = max(s.Used, idleClock.Used)
 	}
-	if m.hasExpired(s, now) {
-		return fault.Lost(m.cfg.Expiry.Cause(s.Created, now))
+	if err := m.checkExpired(c.Parent, s, now); err != nil {
+		return err
 	}
 	if err := m.checkRevoked(c.Parent, s, now); err != nil {
 		return err
@@ -82,6 +84,19 @@ func invalidToken(cause error) error {
 	return &fault.Error{Class: fault.ErrLost, Reason: fault.Unknown, Detail: "the token is not valid: " + cause.Error()}
 }
 
+// checkExpired returns why s is lost if it has expired on every replica.
+func (m *stateless) checkExpired(ctx context.Context, s *record.Session, now int64) error {
+	if !m.hasExpired(s, now) {
+		return nil
+	}
+	if m.hasRevocations() && now < m.cfg.Expiry.LifeEnd(s.Created) {
+		if use, err := m.loadMarker(ctx, sharedUse+s.ID, now); err != nil || use != nil && now < m.cfg.Expiry.DeadlineAfter(s.Created, use.Used) {
+			return err
+		}
+	}
+	return fault.Lost(m.cfg.Expiry.Cause(s.Created, now))
+}
+
 // hasExpired reports whether s has expired, even allowing for the uses that this
 // process has seen. A long call sends its idle clock only as it ends, in trailers
 // that some clients ignore.
@@ -102,22 +117,27 @@ func (m *stateless) sendIdleClock(c *Call, id string, now int64) {
 }
 
 func (m *stateless) finish(c *Call, s *record.Session, now int64) {
-	if m.noteUse(context.WithoutCancel(c.Parent), s, c.Joined(), now) {
+	if m.noteUse(c, s, c.Joined(), now) {
 		m.sendIdleClock(c, s.ID, now)
 	}
 }
 
-// noteUse remembers a use of s at now, and reports whether it did. checkedAt is
+// noteUse remembers that c has used s until now, and reports whether it did. checkedAt is
 // when s was last known not to be revoked.
-func (m *stateless) noteUse(ctx context.Context, s *record.Session, checkedAt, now int64) bool {
+func (m *stateless) noteUse(c *Call, s *record.Session, checkedAt, now int64) bool {
 	if m.cfg.Expiry.Idle == 0 {
 		return false
 	}
 	// A new use of a revoked session would make its tokens outlast its marker.
-	if err := m.checkRevoked(ctx, s, now); errors.Is(err, fault.ErrLost) || err != nil && checkIsOld(checkedAt, now) {
+	ctx := context.WithoutCancel(c.Parent)
+	err := m.checkRevoked(ctx, s, now)
+	if errors.Is(err, fault.ErrLost) || err != nil && checkIsOld(checkedAt, now) {
 		return false
 	}
-	m.registry.Remember(s, now)
+	// A session lasts a fifth longer than its timeout, which covers a short call.
+	if m.registry.Remember(s, now); err == nil && m.hasRevocations() && now-c.Joined() > m.cfg.Expiry.Refresh/5 {
+		_ = m.shareUse(ctx, s, now) // The store has logged any failure.
+	}
 	return true
 }
 

@@ -174,7 +174,7 @@ func (m *stateless) finishTicket(c *Call, s *record.Session, token string, now i
 	const neverChecked = 0
 	// The ticket's holder gets an idle clock only for a session whose token it has.
 	var presented record.Session
-	if m.noteUse(context.WithoutCancel(c.Parent), s, neverChecked, now) &&
+	if m.noteUse(c, s, neverChecked, now) &&
 		m.open(seal.Token, token, &presented) == nil && presented.ID == s.ID {
 		m.sendIdleClock(c, s.ID, now)
 	}

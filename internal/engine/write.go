@@ -27,6 +27,8 @@ type writer interface {
 	replace(ctx context.Context, c *Call, base, next *record.Session) error
 	// renew is replace with a new token, after which the old one no longer works.
 	renew(ctx context.Context, c *Call, base, next *record.Session) error
+	// finishWrite comes after the last attempt of each write.
+	finishWrite()
 	// close makes s unusable on every replica.
 	close(ctx context.Context, s *record.Session) error
 }
@@ -73,6 +75,10 @@ func (c *Call) write(ctx context.Context, step func(w writer, base *record.Sessi
 		return err
 	}
 	defer c.writing.Unlock()
+	defer func() {
+		w, _ := c.source.writer() // A Renew may have changed the source.
+		w.finishWrite()
+	}()
 	for attempt := 0; ; attempt++ {
 		base, err := c.Current()
 		if err != nil {

@@ -49,6 +49,7 @@ type Call struct {
 
 	phase, standing atomic.Int32
 	session         atomic.Pointer[record.Session]
+	news            atomic.Pointer[record.Session] // See Registry.Announce.
 	ended           atomic.Pointer[fault.Error]
 	cancelable      atomic.Pointer[cancelable]
 
@@ -69,6 +70,9 @@ func (c *Call) Session() *record.Session { return c.session.Load() }
 
 // SetSession replaces what the call knows of its session.
 func (c *Call) SetSession(s *record.Session) { c.session.Store(s) }
+
+// TakeNews returns the state that was last announced to the call, once, or nil.
+func (c *Call) TakeNews() *record.Session { return c.news.Swap(nil) }
 
 // Current returns the call's session, or why that has ended.
 func (c *Call) Current() (*record.Session, error) {

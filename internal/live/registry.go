@@ -127,6 +127,18 @@ func (sh *shard) callsOf(id string) iter.Seq[*Call] {
 	}
 }
 
+// Announce tells the calls of s what the store has just been seen to hold, which
+// spares them a write that could only lose its race.
+func (r *Registry) Announce(s *record.Session) { r.shardOf(s.ID).announce(s) }
+
+func (sh *shard) announce(s *record.Session) {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	for c := range sh.callsOf(s.ID) {
+		c.news.Store(s)
+	}
+}
+
 // Activity returns how many calls are keeping session id alive here, and the
 // latest earlier use that this process remembers, or 0.
 func (r *Registry) Activity(id string) (running int, used int64) { return r.shardOf(id).activity(id) }

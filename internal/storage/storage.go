@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/flightsession/flightsession/internal/event"
@@ -31,6 +32,7 @@ type Store struct {
 	List       func(ctx context.Context, owner, cursor string, limit int) (keys []string, next string, err error)
 	SaveWithin func(ctx context.Context, key string, r Row, prevRev uint64, total, perOwner int) error
 	Count      func(ctx context.Context) (int, error)
+	LoadBatch  func(ctx context.Context, keys []string, answer func(key string, r Row, err error))
 
 	// Memory is set for a MemoryStore itself. It cannot stall or fail, so loads
 	// and saves go straight to its table, with no timeout and no copy.
@@ -74,13 +76,46 @@ func (st *Storage) loadExternal(ctx context.Context, key string, s *record.Sessi
 	if err != nil {
 		return err
 	}
-	return st.decode(ctx, key, row, s)
+	return st.unreadable(ctx, key, decode(key, row, s))
 }
 
-func (st *Storage) decode(ctx context.Context, key string, row Row, s *record.Session) error {
+// ErrUndecoded is LoadBatch's answer for a record that it cannot read.
+var ErrUndecoded = errors.New("the record cannot be decoded")
+
+// LoadBatch gives answer each key's session, or [fault.ErrNoRecord], [ErrUndecoded]
+// or [fault.ErrUnavailable]. It may do so concurrently, and may leave keys out.
+// The store must have a LoadBatch.
+func (st *Storage) LoadBatch(ctx context.Context, keys []string, answer func(key string, s *record.Session, err error)) {
+	if len(keys) == 0 {
+		return
+	}
+	_ = st.Do(ctx, "load", func(ctx context.Context) error { // Do reports any failure.
+		var failure atomic.Pointer[error]
+		st.Store.LoadBatch(ctx, keys, func(key string, row Row, err error) {
+			var s record.Session
+			switch {
+			case errors.Is(err, fault.ErrNoRecord):
+				answer(key, nil, fault.ErrNoRecord)
+			case err != nil:
+				failure.CompareAndSwap(nil, &err)
+				answer(key, nil, fault.ErrUnavailable)
+			case decode(key, row, &s) != nil:
+				answer(key, nil, ErrUndecoded)
+			default:
+				answer(key, &s, nil)
+			}
+		})
+		if err := failure.Load(); err != nil {
+			return *err
+		}
+		return nil
+	})
+}
+
+func decode(key string, row Row, s *record.Session) error {
 	err := errors.Join(s.Decode(string(row.Data)), s.CheckMaps())
 	s.ID, s.Rev, s.Expires = key, row.Rev, record.Millis(row.Expires)
-	return st.unreadable(ctx, key, err)
+	return err
 }
 
 // unreadable logs and returns the failure to decode a record, if there was one.
@@ -92,15 +127,24 @@ func (st *Storage) unreadable(ctx context.Context, key string, err error) error 
 	return fault.StoreFailed("the session's record is unreadable", err)
 }
 
+// An Owner says whom a saved record counts for.
+type Owner int
+
+// The choices of owner.
+const (
+	SameOwner Owner = iota // its principal, as before
+	NewOwner               // its principal, for whom it did not count before
+	NoOwner                // no one, since it is a marker
+)
+
 // Save writes s under its id as the successor of revision s.Rev, and advances
 // s.Rev. If the store has another revision it returns [fault.ErrConflict].
-// newOwner says that the record is new, or has changed hands.
-func (st *Storage) Save(ctx context.Context, s *record.Session, newOwner bool, now int64) (err error) {
-	o := memtable.Ownership{Unchanged: !newOwner, Total: st.MaxSessions}
+func (st *Storage) Save(ctx context.Context, s *record.Session, owner Owner, now int64) (err error) {
+	o := memtable.Ownership{Unchanged: owner == SameOwner, Total: st.MaxSessions}
 	if s.Principal != "" {
 		o.PerOwner = st.MaxPerPrincipal
 	}
-	if s.Ended == "" && (newOwner || st.Store.Memory == nil) {
+	if owner == NewOwner || owner == SameOwner && st.Store.Memory == nil {
 		o.Owner = record.Digest(s.Principal)
 	}
 	if st.Store.Memory == nil {

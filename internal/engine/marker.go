@@ -1,0 +1,148 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/record"
+	"github.com/flightsession/flightsession/internal/storage"
+)
+
+// A stateless manager keeps markers in Config.Revocations. These prefixes tell
+// their keys apart.
+const (
+	revokedSession   = "r." // It refuses one session.
+	revokedPrincipal = "p." // It refuses a principal's sessions that were created up to its time.
+	sharedUse        = "u." // It holds a use of a session that the client may not know of.
+)
+
+// markerMargin keeps a marker past its tokens' expiry, for replicas whose clocks differ.
+const markerMargin = 5 * time.Minute
+
+func (m *stateless) hasRevocations() bool { return m.storage.Store.Load != nil }
+
+// checkIsOld reports whether a session that was live at checkedAt may have been
+// revoked so long ago that a token or idle clock made now would outlast the marker.
+func checkIsOld(checkedAt, now int64) bool { return now-checkedAt > markerMargin.Milliseconds()/2 }
+
+// revocationKeys returns the keys of the markers that could revoke a session.
+func revocationKeys(id, principal string) []string {
+	if principal == "" {
+		return []string{revokedSession + id}
+	}
+	return []string{revokedSession + id, revokedPrincipal + record.Digest(principal)}
+}
+
+// revokes reports whether a marker under one of those keys refuses a session created at that time.
+func revokes(marker *record.Session, created int64) bool {
+	return strings.HasPrefix(marker.ID, revokedSession) || created <= marker.Created
+}
+
+// findRevocation returns the marker that revokes s, or nil.
+func (m *stateless) findRevocation(ctx context.Context, s *record.Session, now int64) (*record.Session, error) {
+	if !m.hasRevocations() {
+		return nil, nil
+	}
+	for _, key := range revocationKeys(s.ID, s.Principal) {
+		if marker, err := m.loadMarker(ctx, key, now); err != nil {
+			return nil, err
+		} else if marker != nil && revokes(marker, s.Created) {
+			return marker, nil
+		}
+	}
+	return nil, nil
+}
+
+// checkRevoked returns why s is lost if it has been revoked.
+func (m *stateless) checkRevoked(ctx context.Context, s *record.Session, now int64) error {
+	marker, err := m.findRevocation(ctx, s, now)
+	if marker != nil {
+		return fault.Lost(marker.Ended)
+	}
+	return err
+}
+
+// loadMarker returns the marker at key, or nil.
+func (m *stateless) loadMarker(ctx context.Context, key string, now int64) (*record.Session, error) {
+	var marker record.Session
+	if err := m.storage.Load(ctx, key, now, &marker); errors.Is(err, fault.ErrNoRecord) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return new(marker), nil
+}
+
+// revokeForRenewal revokes base in favour of next. It fails if base has ended
+// already, since next has a new id and would escape that.
+func (m *stateless) revokeForRenewal(ctx context.Context, base, next *record.Session) error {
+	if !m.hasRevocations() {
+		return nil
+	}
+	if err := m.checkRevoked(ctx, base, next.Used); err != nil {
+		return err
+	}
+	// A kill of the new principal, between the session's start and this login,
+	// was not meant for it.
+	if next.Principal != "" {
+		marker, err := m.loadMarker(ctx, revokedPrincipal+record.Digest(next.Principal), next.Used)
+		if err != nil {
+			return err
+		} else if marker != nil && revokes(marker, next.Created) {
+			next.Created = next.Used
+		}
+	}
+	first, err := m.revoke(ctx, revokedSession+base.ID, base.Created, fault.Closed)
+	if err == nil && !first {
+		return fault.Lost(fault.Closed)
+	}
+	return err
+}
+
+// revoke writes a marker that outlasts every token of a session created at that
+// time, and reports whether there was none before.
+func (m *stateless) revoke(ctx context.Context, key string, created int64, reason fault.Reason) (first bool, err error) {
+	marker := record.Session{ID: key, Created: created, Used: record.Now(), Ended: reason}
+	if marker.Expires = m.cfg.Expiry.Deadline(&marker); marker.Expires != record.Never {
+		marker.Expires += markerMargin.Milliseconds()
+	}
+	return m.saveMarker(ctx, &marker, func(old *record.Session) bool { return old.Created >= created })
+}
+
+// shareUse tells the other replicas that s was in use at now. Its client hears of
+// a long call's use only in the trailers, which Java's clients do not read.
+func (m *stateless) shareUse(ctx context.Context, s *record.Session, now int64) error {
+	marker := record.Session{ID: sharedUse + s.ID, Used: now, Expires: m.cfg.Expiry.DeadlineAfter(s.Created, now)}
+	_, err := m.saveMarker(ctx, &marker, func(old *record.Session) bool { return old.Used >= now })
+	return err
+}
+
+// saveMarker stores marker, unless its key has one that suffices. It reports
+// whether there was none before.
+func (m *stateless) saveMarker(ctx context.Context, marker *record.Session, suffices func(old *record.Session) bool) (first bool, err error) {
+	for attempt := 0; ; attempt++ {
+		if err := m.storage.Save(ctx, marker, storage.NoOwner, marker.Used); !errors.Is(err, fault.ErrConflict) {
+			return marker.Rev == 1, err
+		}
+		old, err := m.loadMarker(ctx, marker.ID, marker.Used)
+		if err != nil || old != nil && suffices(old) {
+			return false, err
+		}
+		if marker.Rev = 0; old != nil {
+			marker.Rev, marker.Expires = old.Rev, max(marker.Expires, old.Expires)
+		}
+		if err := backOff(ctx, attempt); err != nil {
+			return false, err
+		}
+	}
+}
+
+func (m *stateless) close(ctx context.Context, s *record.Session) (err error) {
+	if m.hasRevocations() {
+		_, err = m.revoke(ctx, revokedSession+s.ID, s.Created, fault.Closed)
+	}
+	return err
+}
