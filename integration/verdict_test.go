@@ -117,6 +117,7 @@ func TestLossThatIsReportedOnceIsAWarning(t *testing.T) {
 		want integration.Status
 	}{
 		"deletes the cookie": {serveScenario(t, false, session.Config{}, middleware.Config{}), integration.Warn},
+		"holds the loss":     {serveScenario(t, false, session.Config{}, middleware.Config{HoldOnLoss: true}), integration.Pass},
 		"keeps refusing":     {serveScenario(t, false, session.Config{}, middleware.Config{KeepRefusing: true}), integration.Pass},
 		"cannot lose":        {serveScenario(t, true, session.Config{}, middleware.Config{}), integration.Skip},
 		"never reports":      {serveFaulty(t, &faultyServer{fault: "starts a silent new session"}), integration.Skip},
@@ -124,6 +125,35 @@ func TestLossThatIsReportedOnceIsAWarning(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ft.Equal(t, resultOf(check(t, c.conn, integration.Config{Warnings: true}), "loss-held").Status, c.want)
 			expect(t, check(t, c.conn, integration.Config{}), integration.Warn, "")
+		})
+	}
+}
+
+func TestServerThatHoldsALossPassesEverything(t *testing.T) {
+	hold := middleware.Config{HoldOnLoss: true}
+	revocable := func() session.Config { return session.Config{Revocations: session.NewMemoryStore()} }
+	for name, c := range map[string]struct {
+		serve func(*testing.T) *grpc.ClientConn
+		skips string
+	}{
+		"stateful":    {func(t *testing.T) *grpc.ClientConn { return serveScenario(t, false, session.Config{}, hold) }, ""},
+		"stateless":   {func(t *testing.T) *grpc.ClientConn { return serveScenario(t, true, session.Config{}, hold) }, statelessSkips + " loss-held"},
+		"revocations": {func(t *testing.T) *grpc.ClientConn { return serveScenario(t, true, revocable(), hold) }, "concurrent-sets"},
+		"early start": {func(t *testing.T) *grpc.ClientConn {
+			return serveScenario(t, false, session.Config{}, middleware.Config{HoldOnLoss: true, Start: middleware.StartOnUnary})
+		}, ""},
+		"behind HAProxy": {func(t *testing.T) *grpc.ClientConn {
+			return behindHAProxy(t, func() *grpc.ClientConn { return serveScenario(t, false, session.Config{}, hold) })
+		}, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			conn := c.serve(t)
+			for _, user := range []string{"", "u"} {
+				results := check(t, conn, integration.Config{Username: user, Malformed: true, Warnings: true})
+				expect(t, results, integration.Fail, "")
+				expect(t, results, integration.Warn, "")
+				expect(t, results, integration.Skip, "cookie-quoted "+c.skips)
+			}
 		})
 	}
 }

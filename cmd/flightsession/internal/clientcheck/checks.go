@@ -3,7 +3,7 @@ package clientcheck
 type check struct {
 	name string
 	// carriers are the commands whose responses carry the cookies under test.
-	// The check runs once for each that the driver has.
+	// The check runs once for each that the driver has, or just once if there are none.
 	carriers []command
 	needs    command // another command that the driver must have, if any
 	// warns is set if a client can be used without this behaviour, so that
@@ -35,7 +35,7 @@ var checks = []check{
 	{name: sessionCheck, carriers: setOrQuery, run: sessionCookie,
 		expects:  "A cookie that came in both headers and trailers is sent back",
 		neededBy: "every server with cookies", breaks: runsOnDefaults},
-	{name: "every-call", carriers: setOrQuery, run: everyCall,
+	{name: "every-call", run: everyCall,
 		expects:  "Every kind of call carries the cookie",
 		neededBy: "every server with cookies", breaks: "some calls run on the default options"},
 	{name: "headers-only", carriers: setOrQuery, run: headersOnly,
@@ -77,19 +77,19 @@ var checks = []check{
 	{name: "delete-on-error", carriers: setOrQuery, run: deleteOnError,
 		expects:  "A deletion that came with a failed call is honoured",
 		neededBy: "flightsession", breaks: staysLost},
-	{name: "close", carriers: setOrQuery, needs: closeSession, run: closeWithDeletion,
+	{name: "close", needs: closeSession, run: closeWithDeletion,
 		expects:  "After a close that deletes the cookie, the client does not send it",
 		neededBy: "arrow-go, Arrow Java, flightsession", breaks: staysLost},
-	{name: "close-no-deletion", carriers: setOrQuery, needs: closeSession, run: closeWithoutDeletion,
+	{name: "close-no-deletion", needs: closeSession, run: closeWithoutDeletion,
 		expects:  "After a close that deletes nothing, the client drops the session's cookie itself",
 		neededBy: "Arrow C++", breaks: "every call after a close is refused"},
-	{name: "location-cookie", carriers: setOrQuery, needs: query, warns: true, run: locationCookie,
+	{name: "location-cookie", needs: query, warns: true, run: locationCookie,
 		expects:  "A read at another location carries the session's cookie",
 		neededBy: "clusters whose tickets do not carry the session", breaks: "results are read on the default options"},
 	{name: "location-current", carriers: setOrQuery, needs: query, run: locationCurrent,
 		expects:  "A read at another location never carries an outdated token",
 		neededBy: "stateless clusters", breaks: "results are read on old options"},
-	{name: "location-separate", carriers: setOrQuery, needs: query, run: locationSeparate,
+	{name: "location-separate", needs: query, run: locationSeparate,
 		expects:  "A session that another location starts does not replace the first server's",
 		neededBy: "clusters on arrow-go", breaks: "the session is lost after the first query"},
 }

@@ -23,10 +23,22 @@ func (t *trial) expectDeleted(deleting func(session cookie) reply, others ...coo
 	if err != nil {
 		return err
 	}
-	if err := t.send(deleting(session)); err != nil {
+	// A careful client may fail the command, or the rest of a query, when it sees the deletion.
+	t.server.prepare(t.carrier, deleting(session))
+	o, err := t.attempt(t.carrier)
+	if err == nil && !o.called() {
+		_, err = o.cookies()
+	}
+	if err != nil {
 		return err
 	}
-	sent, err := t.nextCookies()
+	if o, err = t.attempt(t.witness()); err != nil {
+		return err
+	}
+	if o.command == query && !o.ok && !o.called() {
+		return skipped("the client sends no query once its session is lost, and the driver lacks the set command")
+	}
+	sent, err := o.cookies()
 	if err != nil {
 		return err
 	}
@@ -58,10 +70,14 @@ func deleteOnError(t *trial) error {
 }
 
 func deleteByExpires(t *trial) error {
+	session, err := t.start()
+	if err != nil {
+		return err
+	}
 	// The first date is spelled as RFC 6265 asks, and the second as HAProxy does.
 	for _, date := range []string{"Thu, 01 Jan 1970 00:00:00 GMT", "Thu, 01-Jan-1970 00:00:01 GMT"} {
-		session, sticky := newCookie(statefulCookie), newCookie(stickyCookie)
-		if err := t.expectKept(everywhere(session.String(), stick(sticky)), session, sticky); err != nil {
+		sticky := newCookie(stickyCookie)
+		if err := t.expectKept(everywhere(stick(sticky)), session, sticky); err != nil {
 			return during("before the deletion", err)
 		}
 		if err := t.send(everywhere(stick(cookie{name: stickyCookie}) + "; Expires=" + date)); err != nil {
@@ -92,7 +108,7 @@ func (t *trial) expectClosed(r reply) error {
 		return err
 	}
 	o, err := t.attempt(t.witness())
-	if _, called := find(o.calls, o.command); !called && (hasEnded(err) || err == nil && !o.ok) {
+	if !o.called() && (hasEnded(err) || err == nil && !o.ok) {
 		// The client's connection ends with its session, as ADBC's does, so a user would connect again.
 		if err = t.connect(); err == nil {
 			o, err = t.attempt(t.witness())

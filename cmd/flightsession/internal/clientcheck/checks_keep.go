@@ -27,8 +27,8 @@ func (t *trial) expectKept(r reply, want ...cookie) error {
 }
 
 func sessionCookie(t *trial) error {
-	_, err := t.start()
-	return err
+	session := newCookie(statefulCookie)
+	return t.expectKept(everywhere(session.String()), session)
 }
 
 func everyCall(t *trial) error {

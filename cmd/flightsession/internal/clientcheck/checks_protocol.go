@@ -10,12 +10,11 @@ func protocol(t *trial) error {
 		if err != nil {
 			return err
 		}
-		_, called := find(o.calls, c)
 		switch {
 		case !o.ok && len(o.calls) == 0:
 			t.lacks[c] = fmt.Sprintf("the driver lacks the %s command: %s", c, quote(o.text))
 			continue
-		case o.ok && !called && c == closeSession:
+		case o.ok && !o.called() && c == closeSession:
 			// JDBC closes a session only if it set a catalog when it connected.
 			t.lacks[c] = "the close command does not call CloseSession"
 			continue

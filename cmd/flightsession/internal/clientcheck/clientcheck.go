@@ -114,14 +114,15 @@ func (s *suite) run(c check) error {
 		return skipped("needs " + sessionCheck + " to pass")
 	}
 	carriers := s.available(c.carriers...)
-	if len(carriers) == 0 {
-		return skipped(s.lacks[c.carriers[0]])
-	}
-	if len(s.available(set, query)) == 0 {
+	switch {
+	case len(s.available(set, query)) == 0:
 		return skipped("needs the set or the query command")
-	}
-	if reason := s.lacks[c.needs]; reason != "" {
-		return skipped(reason)
+	case s.lacks[c.needs] != "":
+		return skipped(s.lacks[c.needs])
+	case len(c.carriers) == 0:
+		return s.try(c, "")
+	case len(carriers) == 0:
+		return skipped(s.lacks[c.carriers[0]])
 	}
 	for _, carrier := range carriers {
 		if err := s.try(c, carrier); err != nil {

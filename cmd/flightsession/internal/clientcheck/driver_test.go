@@ -77,7 +77,7 @@ func (d *testDriver) serve() {
 }
 
 func (d *testDriver) execute(ctx context.Context, words []string) (string, error) {
-	if lacked, ok := strings.CutPrefix(d.habit, "lacks "); ok && slices.Contains(strings.Fields(lacked), words[0]) {
+	if _, lacked, ok := strings.Cut(d.habit, "lacks "); ok && slices.Contains(strings.Fields(lacked), words[0]) {
 		return "", errors.New("no such thing")
 	}
 	if words[0] == "connect" {
@@ -122,7 +122,7 @@ func (d *testDriver) connect(uri string) (err error) {
 		d.jar, d.copied = &flawedJar{flaw: d.habit}, nil
 	}
 	if strings.HasPrefix(d.habit, "our jar") {
-		d.ours = new(middleware.Jar)
+		d.ours = &middleware.Jar{HoldOnLoss: strings.Contains(d.habit, "holding a loss")}
 	}
 	d.address = strings.TrimPrefix(uri, "grpc+tcp://")
 	d.client, err = d.dial(d.address, flight.ClientMiddleware{Unary: d.jar.unary, Stream: d.jar.stream})

@@ -104,6 +104,12 @@ func find(calls []call, c command) (call, bool) {
 	return calls[i], true
 }
 
+// called reports whether the command's own call reached the server.
+func (o outcome) called() bool {
+	_, ok := find(o.calls, o.command)
+	return ok
+}
+
 // cookies returns the cookies that the command sent. It fails unless the
 // command succeeded, and did so by calling the server.
 func (o outcome) cookies() (cookies, error) {
@@ -146,14 +152,19 @@ func (t *trial) sendOn(c command, r reply) error {
 // start gives the client a session, and returns its cookie.
 func (t *trial) start() (cookie, error) {
 	session := newCookie(statefulCookie)
-	if err := t.send(everywhere(session.String())); err != nil {
+	if err := t.sendOn(t.witness(), everywhere(session.String())); err != nil {
 		return session, err
 	}
-	return session, t.expectSent(session)
+	sent, err := t.nextCookies()
+	if err == nil {
+		err = sent.expect(session)
+	}
+	return session, during("at the start of the session", err)
 }
 
-// witness returns the command that shows which cookies the client has. It is set
-// if the driver has that, since a client that holds a loss refuses any other.
+// witness returns the command that starts sessions and shows which cookies the
+// client has. It is set if the driver has that, since a careful client sends
+// nothing else once its session is lost.
 func (t *trial) witness() command { return t.available(set, query)[0] }
 
 // nextCookies returns the cookies of the client's next call.
