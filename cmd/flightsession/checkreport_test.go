@@ -117,3 +117,12 @@ func TestCheckClientRefusesBadInput(t *testing.T) {
 		ft.WantError(t, err, want)
 	}
 }
+
+func TestServeGetsAWarningOnlyIfItResetsOnLoss(t *testing.T) {
+	for flags, want := range map[string]string{"": "\npass    loss-held", "--on-loss reset": "\nwarn    loss-held"} {
+		out, err := runCheck(t, "grpc://"+serveForCheck(t, strings.Fields(flags)...))
+		if err != nil || !strings.Contains(out, want) {
+			t.Errorf("serve %s: %v after:\n%s", flags, err, out)
+		}
+	}
+}
