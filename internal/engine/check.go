@@ -102,7 +102,7 @@ func (m *stateful) checkOne(ctx context.Context, u live.Usage) {
 func (m *stateful) endingOfMissing(u live.Usage) live.Ending {
 	now := record.Now()
 	if now+m.cfg.CheckInterval.Milliseconds() >= u.Expires {
-		return live.Ending{Reason: m.cfg.Expiry.Cause(u.Created, max(now, u.Expires)), At: min(now, u.Expires)}
+		return live.Ending{Reason: m.cfg.Expiry.Cause(u.Created, max(now, u.Expires)), At: live.Sometime}
 	}
 	return live.Ending{Reason: fault.Closed, At: live.Sometime}
 }
