@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -59,8 +57,7 @@ func TestStormUnderAHighCapSharesItsCounts(t *testing.T) {
 		return store.SaveWithin(t.Context(), fmt.Sprint(i), ownedBy(i), 0, 1_000_000, 0)
 	})
 	// A write runs two scripts of its own. With a count of its own, it would run 35.
-	stats := fmt.Sprint(command(t, server, 0, "INFO", "commandstats"))
-	if scripts, _ := strconv.Atoi(regexp.MustCompile(`evalsha:calls=(\d+)`).FindStringSubmatch(stats)[1]); scripts > 5*writes {
+	if scripts := commandCalls(server, "evalsha"); scripts > 5*writes {
 		t.Errorf("%d writes ran %d scripts", writes, scripts)
 	}
 	expectCount(t, store, admitted, writes)
