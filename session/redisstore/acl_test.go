@@ -43,8 +43,11 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 			store := openAsDocumented(t, server)
 			must(t, store.Check(t.Context()))
 			must(t, storetest.TestStore(t.Context(), store))
-			if denied := command(t, server, 0, "ACL", "LOG").([]any); len(denied) > 0 {
-				t.Errorf("the server denied %v", denied)
+			for _, entry := range command(t, server, 0, "ACL", "LOG").([]any) {
+				// The client offers its name with CLIENT SETINFO, and ignores a refusal.
+				if denied := entry.(map[string]any)["object"]; denied != "client|setinfo" && denied != "client" {
+					t.Errorf("the server denied %v", denied)
+				}
 			}
 		})
 	}
