@@ -34,9 +34,7 @@ func openAsDocumented(t *testing.T, server *testserver.Store, more ...string) *r
 }
 
 func TestDocumentedACLIsEnough(t *testing.T) {
-	for name, start := range map[string]func(testserver.TB) *testserver.Store{
-		"node": testserver.Redis, "cluster": testserver.RedisCluster,
-	} {
+	for name, start := range layouts {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := start(t)

@@ -44,10 +44,10 @@ func owned(rev uint64, life time.Duration) session.Record {
 	return session.Record{Rev: rev, Owner: "owner", Expires: time.Now().Add(life)}
 }
 
+var layouts = map[string]func(testserver.TB) *testserver.Store{"node": testserver.Redis, "cluster": testserver.RedisCluster}
+
 func TestContract(t *testing.T) {
-	for name, start := range map[string]func(testserver.TB) *testserver.Store{
-		"node": testserver.Redis, "cluster": testserver.RedisCluster,
-	} {
+	for name, start := range layouts {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			server := start(t)
