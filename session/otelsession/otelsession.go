@@ -58,6 +58,7 @@ func Instrument(m *session.Manager, provider metric.MeterProvider) (stop func() 
 type instruments struct {
 	active                                               metric.Int64ObservableGauge
 	started, ended, refused, conflicts, late, finalizers metric.Int64Counter
+	resource                                             map[string]metric.Int64Counter // by Event.Op
 	storeDuration                                        metric.Float64Histogram
 	tokenSize                                            metric.Int64Histogram
 }
@@ -76,6 +77,13 @@ func newInstruments(meter metric.Meter) (*instruments, error) {
 		conflicts:  counter("flightsession.conflicts", "{conflict}", "Updates that lost a race and ran again."),
 		late:       counter("flightsession.cookies.late", "{cookie}", "Cookies that missed the response headers."),
 		finalizers: counter("flightsession.finalizers.failed", "{resource}", "Resources that did not close cleanly."),
+		resource: map[string]metric.Int64Counter{
+			"open":  counter("flightsession.resources.opened", "{resource}", "Values of resources opened."),
+			"close": counter("flightsession.resources.closed", "{resource}", "Values of resources closed, by reason."),
+			"pin":   counter("flightsession.pins.made", "{pin}", "Values pinned."),
+			"unpin": counter("flightsession.pins.released", "{pin}", "Pins that the server's code gave up."),
+			"lose":  counter("flightsession.pins.lost", "{pin}", "Pins that ended because their value was closed, by reason."),
+		},
 	}
 	var activeErr, durationErr, sizeErr error
 	in.active, activeErr = meter.Int64ObservableGauge("flightsession.active", metric.WithUnit("{session}"),
@@ -106,6 +114,8 @@ func (in *instruments) record(ctx context.Context, e session.Event) {
 		in.late.Add(ctx, 1)
 	case session.EventFinalizerFailed:
 		in.finalizers.Add(ctx, 1)
+	case session.EventResource:
+		in.recordResource(ctx, e)
 	case session.EventToken:
 		in.tokenSize.Record(ctx, int64(e.Size))
 	case session.EventStore:
@@ -115,6 +125,19 @@ func (in *instruments) record(ctx context.Context, e session.Event) {
 		}
 		in.storeDuration.Record(ctx, e.Duration.Seconds(), metric.WithAttributes(labels...))
 	}
+}
+
+// recordResource leaves out resources with no Name, which could not be told apart.
+func (in *instruments) recordResource(ctx context.Context, e session.Event) {
+	counter, known := in.resource[e.Op]
+	if !known || e.Resource == "" {
+		return
+	}
+	options := []metric.AddOption{metric.WithAttributes(attribute.String("resource", e.Resource))}
+	if e.Reason != "" {
+		options = append(options, withReason(e))
+	}
+	counter.Add(ctx, 1, options...)
 }
 
 // errorType returns "timeout", or the name of the first type in err's chain that

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net"
 	"os"
 	"strings"
@@ -90,6 +91,52 @@ func TestMetrics(t *testing.T) {
 		ft.OK(t, stop())
 		_, has := collect(t, reader)["active"]
 		ft.Equal(t, has, false)
+	})
+}
+
+func TestResourceMetrics(t *testing.T) {
+	ft.FakeTime(t, func(t *testing.T) {
+		reader := metric.NewManualReader()
+		s := ft.Start(t, ft.Config{})
+		ft.Must(otelsession.Instrument(s.Manager, metric.NewMeterProvider(metric.WithReader(reader))))
+		db := &session.Resource[int]{
+			Name: "db", Max: 1, PinnedTimeout: time.Minute,
+			Open:  func(context.Context) (int, error) { return 0, nil },
+			Close: func(context.Context, int, session.Reason) error { return nil },
+		}
+		use := func(c ft.Client, then func(context.Context) error) error {
+			defer time.Sleep(time.Second) // A value closes after its call.
+			return c.Do(func(ctx context.Context) error {
+				if _, _, err := db.Lock(ctx); err != nil {
+					return err
+				}
+				return then(ctx)
+			}).Err
+		}
+		first, second := s.Client(), s.Client()
+		ft.OK(t, use(first, db.Pin))
+		ft.OK(t, use(first, db.Unpin))
+		ft.OK(t, use(second, func(ctx context.Context) error { db.Discard(ctx); return nil })) // It evicts the first.
+		ft.OK(t, use(second, db.Pin))
+		time.Sleep(2 * time.Minute)
+		if use(second, db.Unpin) == nil {
+			t.Error("a lost pin was not refused")
+		}
+
+		got := collect(t, reader)
+		maps.DeleteFunc(got, func(series string, _ int64) bool {
+			return !strings.Contains(series, "resource=") && !strings.HasPrefix(series, "refused")
+		})
+		ft.Equal(t, got, map[string]int64{
+			"resources.opened resource=db":                  3,
+			"resources.closed reason=evicted,resource=db":   1,
+			"resources.closed reason=discarded,resource=db": 1,
+			"resources.closed reason=idle,resource=db":      1,
+			"pins.made resource=db":                         2,
+			"pins.released resource=db":                     1,
+			"pins.lost reason=idle,resource=db":             1,
+			"refused reason=pin_lost":                       1,
+		})
 	})
 }
 
