@@ -102,7 +102,7 @@ func IdleResources(t *testing.T, store Store, serverRequests func() int64) {
 	}
 
 	// Rounds stand in for time, which a busy machine stretches. The round that is
-	// running may miss a kill, and the next one must not.
+	// running may miss a kill, and the next one must not, so no third may be complete.
 	other := NewReplica(t, store, session.Config{StoreTimeout: time.Minute})
 	victims := []Holder{holders[0], holders[sessions/2], holders[sessions-1]}
 	for _, h := range victims {
@@ -112,7 +112,7 @@ func IdleResources(t *testing.T, store Store, serverRequests func() int64) {
 	for _, h := range victims {
 		h.ExpectClosed(t, session.ReasonKilled)
 	}
-	if read := counted.keysRead.Load() - keys; read > 2*sessions {
+	if read := counted.keysRead.Load() - keys; read >= 3*sessions {
 		t.Errorf("the kills were noticed after %d checks of %d sessions", read, sessions)
 	}
 }
