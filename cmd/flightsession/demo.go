@@ -5,28 +5,21 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
-	"strings"
-	"sync"
-	"text/tabwriter"
+	"sync/atomic"
 	"time"
 
-	"github.com/apache/arrow/go/v16/arrow/flight"
-	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/stats"
-	"google.golang.org/grpc/status"
 
 	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlserver"
-	"github.com/flightsession/flightsession/middleware"
+	"github.com/flightsession/flightsession/session"
 )
 
 func newDemoCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "demo",
-		Short: "Run SQL through a session in each mode, showing the cookies and the rows",
+		Short: "Run SQL through a session in each mode, and show what happens when it is lost",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, cancel := context.WithTimeout(cmd.Context(), time.Minute)
@@ -44,175 +37,94 @@ func newDemoCommand() *cobra.Command {
 }
 
 func runDemo(ctx context.Context, out io.Writer, mode string) (err error) {
-	server, err := sqlserver.New(sqlserver.Config{Stateless: mode == "stateless"})
-	if err != nil {
+	server := &demoServer{address: "127.0.0.1:0", config: sqlserver.Config{
+		Stateless: mode == "stateless", Store: session.NewMemoryStore(), Keys: []session.Key{session.NewKey()},
+		Session: session.Config{Logger: slog.New(slog.DiscardHandler)}, // It would warn of the losses that the demo stages.
+	}}
+	defer func() { err = errors.Join(err, server.stop()) }()
+	if err := server.start(); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, server.Shutdown(time.Second)) }()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return err
-	}
-	go server.Serve(listener) //nolint:errcheck // The client's calls would fail too.
-	fmt.Fprintf(out, "\n== %s sessions, on %s ==\n", mode, listener.Addr())
-
-	var first, second demoClient
-	for _, c := range []*demoClient{&first, &second} {
-		if err := c.connect(ctx, out, listener.Addr().String()); err != nil {
+	fmt.Fprintf(out, "\n== %s sessions, on %s ==\n", mode, server.address)
+	c, other := &demoClient{ctx: ctx, out: out}, &demoClient{ctx: ctx, out: out}
+	for _, client := range []*demoClient{c, other} {
+		if err := client.connect(server.address); err != nil {
 			return err
 		}
-		defer c.client.Close()
+		defer client.disconnect()
 	}
+
 	const orders = "SELECT * FROM orders"
-	first.set(map[string]any{"catalog": "sales", "max_rows": int64(3)})
-	first.query(orders)
-	first.set(map[string]any{"catalog": "archive"})
-	first.query(orders)
-	first.update("CREATE TEMP TABLE large AS SELECT item, amount FROM orders WHERE amount > 140")
-	first.query("SELECT * FROM large")
-	if first.err == nil {
-		second.expectFailure("SELECT * FROM large")
+	c.say("A session's options decide what a query reads.")
+	c.set(map[string]any{"catalog": "sales", "max_rows": int64(3)})
+	c.query(orders)
+	c.set(map[string]any{"catalog": "archive"})
+	c.query(orders)
+
+	c.update("CREATE TEMP TABLE large AS SELECT item, amount FROM orders WHERE amount > 140")
+	c.query("SELECT * FROM large")
+	other.err = c.err
+	other.say("The temp table is that session's alone, so another client cannot read it.")
+	other.refused("SELECT * FROM large", "no such table")
+	c.err = other.err
+	c.update("DROP TABLE large")
+
+	c.say("A transaction moves 10 from one order to another.")
+	c.update("BEGIN")
+	c.update("UPDATE orders SET amount = amount - 10 WHERE id = 101")
+	c.say("The server restarts. The session survives, but the transaction does not, so its second half must not run.",
+		server.stop, server.start, func() error { return c.connect(server.address) })
+	c.refused("UPDATE orders SET amount = amount + 10 WHERE id = 102", "transaction is lost")
+	c.refused("COMMIT", "transaction is lost")
+	c.update("ROLLBACK")
+	c.query("SELECT id, amount FROM orders WHERE id <= 102")
+
+	c.say("An operator ends the session. Without its options, this DELETE would empty sales, so the loss is held.",
+		func() error { return server.killSession(ctx) })
+	c.refused("DELETE FROM orders", "session")
+	c.refused("DELETE FROM orders", "session")
+	c.say("Setting options again ends the hold.")
+	c.set(map[string]any{"catalog": "archive"})
+	c.query("SELECT count(*) FROM orders")
+	c.closeSession()
+	return c.err
+}
+
+// A demoServer can be restarted at the same address, with the same store and keys.
+type demoServer struct {
+	config  sqlserver.Config
+	address string
+	running *sqlserver.Server
+	latest  atomic.Pointer[string] // the id of the session that started last
+}
+
+func (s *demoServer) start() (err error) {
+	if s.running, err = sqlserver.New(s.config); err != nil {
+		return err
 	}
-	first.closeSession()
-	return errors.Join(first.err, second.err)
+	s.running.Sessions.Observe(func(_ context.Context, e session.Event) {
+		if e.Kind == session.EventStarted {
+			s.latest.Store(&e.ID)
+		}
+	})
+	listener, err := net.Listen("tcp", s.address)
+	if err != nil {
+		return err
+	}
+	s.address = listener.Addr().String()
+	go s.running.Serve(listener) //nolint:errcheck // The client's calls would fail too.
+	return nil
 }
 
-// A demoClient narrates its calls. After one fails, it skips the rest.
-type demoClient struct {
-	ctx    context.Context
-	out    io.Writer
-	client *flightsql.Client
-	wire   cookieTap
-	err    error
+func (s *demoServer) stop() error {
+	server := s.running
+	if s.running = nil; server == nil {
+		return nil
+	}
+	return server.Shutdown(0)
 }
 
-func (c *demoClient) connect(ctx context.Context, out io.Writer, address string) (err error) {
-	c.ctx, c.out = ctx, out
-	c.client, err = flightsql.NewClient(address, nil, []flight.ClientMiddleware{new(middleware.Jar).Client()},
-		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStatsHandler(&c.wire))
+func (s *demoServer) killSession(ctx context.Context) error {
+	_, err := s.running.Sessions.Kill(ctx, *s.latest.Load())
 	return err
 }
-
-func (c *demoClient) step(title string, call func(result io.Writer) error) {
-	if c.err != nil {
-		return
-	}
-	var result strings.Builder
-	c.err = call(&result)
-	fmt.Fprintf(c.out, "\n%s\n%s%s", title, c.wire.drain(), result.String())
-}
-
-func (c *demoClient) set(options map[string]any) {
-	c.step("SetSessionOptions "+strings.TrimPrefix(fmt.Sprint(options), "map"), func(io.Writer) error {
-		values, err := flight.NewSessionOptionValues(options)
-		if err != nil {
-			return err
-		}
-		result, err := c.client.SetSessionOptions(c.ctx, &flight.SetSessionOptionsRequest{SessionOptions: values})
-		if len(result.GetErrors()) > 0 {
-			return fmt.Errorf("options were refused: %v", result.GetErrors())
-		}
-		return err
-	})
-}
-
-func (c *demoClient) update(sql string) {
-	c.step(sql, func(io.Writer) error {
-		_, err := c.client.ExecuteUpdate(c.ctx, sql)
-		return err
-	})
-}
-
-func (c *demoClient) query(sql string) {
-	c.step(sql, func(result io.Writer) error {
-		info, err := c.client.Execute(c.ctx, sql)
-		if err != nil {
-			return err
-		}
-		reader, err := c.client.DoGet(c.ctx, info.Endpoint[0].Ticket)
-		if err != nil {
-			return err
-		}
-		defer reader.Release()
-		table := tabwriter.NewWriter(result, 0, 0, 2, ' ', 0)
-		for _, field := range reader.Schema().Fields() {
-			fmt.Fprint(table, "\t", field.Name)
-		}
-		fmt.Fprintln(table)
-		for reader.Next() {
-			for row := range int(reader.Record().NumRows()) {
-				for _, column := range reader.Record().Columns() {
-					fmt.Fprint(table, "\t", column.ValueStr(row))
-				}
-				fmt.Fprintln(table)
-			}
-		}
-		return errors.Join(reader.Err(), table.Flush())
-	})
-}
-
-func (c *demoClient) expectFailure(sql string) {
-	c.step("From another client: "+sql, func(result io.Writer) error {
-		_, err := c.client.Execute(c.ctx, sql)
-		if err == nil {
-			return errors.New("another client saw the session's temp table")
-		}
-		message := status.Convert(err).Message()
-		if !strings.Contains(message, "no such table") {
-			return err
-		}
-		fmt.Fprintln(result, "  refused:", message)
-		return nil
-	})
-}
-
-func (c *demoClient) closeSession() {
-	c.step("CloseSession", func(result io.Writer) error {
-		closed, err := c.client.CloseSession(c.ctx, &flight.CloseSessionRequest{})
-		if err == nil {
-			fmt.Fprintln(result, " ", closed.GetStatus())
-		}
-		return err
-	})
-}
-
-// A cookieTap notes the cookies that gRPC writes and reads, below any interceptor.
-type cookieTap struct {
-	mu    sync.Mutex
-	lines []string
-}
-
-func (t *cookieTap) HandleRPC(_ context.Context, event stats.RPCStats) {
-	switch event := event.(type) {
-	case *stats.OutHeader:
-		t.note("-> cookie", event.Header["cookie"])
-	case *stats.InHeader:
-		t.note("<- set-cookie", event.Header["set-cookie"])
-	}
-}
-
-func (t *cookieTap) note(label string, cookies []string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, cookie := range cookies {
-		// A whole token is a credential.
-		if name, value, _ := strings.Cut(cookie, "="); len(value) > 18 {
-			cookie = fmt.Sprintf("%s=%s… (%d bytes)", name, value[:18], len(value))
-		}
-		if line := "  " + label + ": " + cookie + "\n"; len(t.lines) == 0 || t.lines[len(t.lines)-1] != line {
-			t.lines = append(t.lines, line)
-		}
-	}
-}
-
-func (t *cookieTap) drain() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	text := strings.Join(t.lines, "")
-	t.lines = nil
-	return text
-}
-
-func (*cookieTap) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context   { return ctx }
-func (*cookieTap) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context { return ctx }
-func (*cookieTap) HandleConn(context.Context, stats.ConnStats)                       {}

@@ -50,3 +50,7 @@ func TestJDBC(t *testing.T) {
 	runAgainstServe(t, "java", "--add-opens=java.base/java.nio=ALL-UNNAMED", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
 		"-cp", filepath.Join(install(t, "jdbc"), "lib", "*"), "testdata/JdbcChecks.java")
 }
+
+func TestADBC(t *testing.T) {
+	runAgainstServe(t, filepath.Join(install(t, "python"), "bin", "python"), "testdata/adbc_checks.py")
+}

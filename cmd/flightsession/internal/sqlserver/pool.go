@@ -55,6 +55,6 @@ func (s *service) borrow(ctx context.Context, lend lender, st sqlsession.Stateme
 	if err != nil {
 		return false, s.sqlError(err)
 	}
-	defer func() { err = s.sqlError(cmp.Or(err, conn.Close())) }()
+	defer func() { err = s.sqlError(explainNoSession(ctx, cmp.Or(err, conn.Close()))) }()
 	return conn.Pinned(), with(conn.Conn, f)
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"sync/atomic"
 	"time"
 
 	"github.com/apache/arrow/go/v16/arrow/flight"
@@ -57,6 +58,7 @@ type Server struct {
 	flight   flight.Server
 	health   *health.Server
 	catalogs *catalogs
+	listener atomic.Pointer[net.Listener]
 	pool     *sqlsession.Pool
 }
 
@@ -126,8 +128,9 @@ func newManager(cfg Config) (*session.Manager, error) {
 
 // Serve answers calls until Shutdown.
 func (s *Server) Serve(listener net.Listener) error {
+	s.listener.Store(&listener)
 	s.flight.InitListener(listener)
-	if err := s.flight.Serve(); !errors.Is(err, grpc.ErrServerStopped) {
+	if err := s.flight.Serve(); !errors.Is(err, grpc.ErrServerStopped) && !errors.Is(err, net.ErrClosed) {
 		return err
 	}
 	return nil
@@ -137,7 +140,11 @@ func (s *Server) Serve(listener net.Listener) error {
 // It then cancels the calls of sessions, rolls back what is open, and deletes the catalogs.
 func (s *Server) Shutdown(patience time.Duration) error {
 	s.health.Shutdown()
-	return errors.Join(s.Sessions.Stop(s.flight.Shutdown, patience), s.closeDatabase())
+	err := errors.Join(s.Sessions.Stop(s.flight.Shutdown, patience), s.closeDatabase())
+	if listener := s.listener.Load(); listener != nil {
+		_ = (*listener).Close() // The graceful stop may not have got that far.
+	}
+	return err
 }
 
 func (s *Server) closeDatabase() error {
