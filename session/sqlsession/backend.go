@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/status"
-
 	"github.com/flightsession/flightsession/session"
 	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
 )
@@ -17,9 +15,11 @@ import (
 // A backend is one connection to the database, and what is known to be in it.
 // It has one user at a time: a [Conn], the holder of a seat's turn, or the idle list.
 type backend struct {
-	conn      *sql.Conn
-	lastUser  *seat // nil for a caller with no session
-	idleSince time.Time
+	conn          *sql.Conn
+	lastUser      *seat // nil for a caller with no session
+	idleSince     time.Time
+	checked       time.Time // when it was last seen to be alive
+	onlyDescribed bool      // its last loan ran nothing, and was not cancelled
 
 	options map[string]session.Value // as Apply last gave them
 	undone  map[string]bool          // the options that SQL may have changed since
@@ -31,6 +31,7 @@ type backend struct {
 	history  sqltext.Flags // of all that SQL
 	pending  sqltext.Flags // of the SQL that has run since the engine was last asked for its state
 	settings []string      // those that SQL has set
+	settled  int           // how many of those a rollback would leave
 
 	inTransaction bool
 	hasState      bool
@@ -39,14 +40,18 @@ type backend struct {
 // isPinned reports whether it holds anything that its user would miss.
 func (b *backend) isPinned() bool { return b.inTransaction || b.hasState }
 
-// mayOutlastTransaction reports whether the open transaction may have made
-// state that its rollback would leave.
-func (b *backend) mayOutlastTransaction() bool { return b.pending.Has(sqltext.Outlasts) }
+// freshFor is how long the check that came before a description still stands
+// for the run that follows it. A connection can die just after any check.
+const freshFor = 2 * time.Millisecond
 
-// isAlive asks the database.
+// isAlive asks the database, unless that has just been done.
 func (b *backend) isAlive(ctx context.Context) bool {
+	if b.onlyDescribed && time.Since(b.checked) < freshFor {
+		return true
+	}
 	ctx, cancel := forChore(ctx)
 	defer cancel()
+	b.checked = time.Now()
 	return b.conn.PingContext(ctx) == nil
 }
 
@@ -54,84 +59,6 @@ func (b *backend) isAlive(ctx context.Context) bool {
 func (b *backend) destroy() {
 	_ = b.conn.Raw(func(any) error { return driver.ErrBadConn })
 	_ = b.conn.Close()
-}
-
-// undo has the next apply give those options again.
-func (b *backend) undo(names ...string) {
-	if b.undone == nil {
-		b.undone = map[string]bool{}
-	}
-	for _, name := range names {
-		b.undone[name] = true
-	}
-}
-
-// apply brings b to the options in want, and returns the refusals by name.
-func (p *Pool) apply(ctx context.Context, b *backend, want map[string]session.Value) (refused map[string]error) {
-	if p.Apply == nil || len(b.undone) == 0 && maps.Equal(b.options, want) {
-		return nil
-	}
-	ctx, cancel := forChore(ctx)
-	defer cancel()
-	refused = map[string]error{}
-	give := func(name string, v session.Value) {
-		if err := p.applyOne(ctx, b, name, v); err != nil {
-			refused[name] = err
-		}
-	}
-	if b.keepSettings && len(b.settings) > 0 && p.dialect.saveSettings != nil {
-		restore, err := p.dialect.saveSettings(ctx, b.conn, b.settings)
-		for _, name := range slices.Sorted(maps.Keys(b.undone)) {
-			if err != nil {
-				return map[string]error{name: err}
-			}
-			if give(name, b.options[name]); restore != "" {
-				_, err = b.conn.ExecContext(ctx, restore)
-			}
-		}
-	}
-	b.keepSettings = false
-	names := slices.Concat(slices.Collect(maps.Keys(b.options)), slices.Collect(maps.Keys(b.undone)), slices.Collect(maps.Keys(want)))
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		if b.undone[name] || b.options[name] != want[name] {
-			give(name, want[name])
-		}
-	}
-	return refused
-}
-
-func (p *Pool) applyOne(ctx context.Context, b *backend, name string, v session.Value) error {
-	// A refused option must not cost the client its transaction.
-	guarded := b.inTransaction && p.dialect.failureAborts
-	if guarded {
-		if err := chore(ctx, b.conn, "SAVEPOINT flightsession_option"); err != nil {
-			return err
-		}
-		defer chore(ctx, b.conn, "RELEASE flightsession_option") //nolint:errcheck // The next statement would fail too.
-	}
-	if err := p.Apply(ctx, b.conn, name, v); err != nil {
-		if guarded {
-			_ = chore(ctx, b.conn, "ROLLBACK TO flightsession_option")
-		}
-		return err
-	}
-	delete(b.undone, name)
-	if b.options[name] = v; v == (session.Value{}) {
-		delete(b.options, name)
-	}
-	if b.inTransaction && !slices.Contains(b.uncommitted, name) {
-		b.uncommitted = append(b.uncommitted, name)
-	}
-	return nil
-}
-
-// applyAll is apply for a statement, which must not run without all of its options.
-func (p *Pool) applyAll(ctx context.Context, b *backend, want map[string]session.Value) error {
-	for name, err := range p.apply(ctx, b, want) {
-		return refusal("option %.64q cannot be applied: %.500s", name, status.Convert(err).Message())
-	}
-	return nil
 }
 
 // handOver makes b fit for another user. It reports
@@ -150,18 +77,14 @@ func (p *Pool) handOver(ctx context.Context, b *backend) bool {
 	}
 	// Reset may or may not have undone the options, so Apply hears of them all.
 	b.undo(slices.Collect(maps.Keys(b.options))...)
-	b.used, b.history = false, 0
+	b.used, b.history, b.checked = false, 0, time.Now()
 	return true
 }
 
 // observe learns what SQL with that effect has left in b. If it fails, b is broken.
 func (p *Pool) observe(ctx context.Context, b *backend, e sqltext.Effect) (err error) {
 	b.used, b.history, b.pending = true, b.history|e.Flags, b.pending|e.Flags
-	for _, name := range e.Settings {
-		if !slices.Contains(b.settings, name) {
-			b.settings = append(b.settings, name)
-		}
-	}
+	b.noteSettings(e)
 	switch {
 	case p.Engine.InTransaction == nil:
 		b.inTransaction = e.Has(sqltext.Opens) || b.inTransaction && !e.Has(sqltext.Ends)
@@ -187,19 +110,17 @@ func (p *Pool) observe(ctx context.Context, b *backend, e sqltext.Effect) (err e
 	return err
 }
 
-// noteUndoneOptions marks the options that SQL with that effect may have undone.
-func (b *backend) noteUndoneOptions(e sqltext.Effect) {
-	if e.Has(sqltext.Resets) {
-		b.undo(slices.Collect(maps.Keys(b.options))...)
-		b.keepSettings = true
+func (b *backend) noteSettings(e sqltext.Effect) {
+	if e.Has(sqltext.IsRollback) {
+		b.settings = b.settings[:b.settled]
 	}
-	// A commit may fail, and so roll back too.
-	if len(b.uncommitted) > 0 && (e.Has(sqltext.RollsBack|sqltext.Ends) || !b.inTransaction) {
-		b.undo(b.uncommitted...)
-		b.keepSettings = !e.Has(sqltext.RollsBack)
+	for _, name := range e.Settings {
+		if !slices.Contains(b.settings, name) {
+			b.settings = append(b.settings, name)
+		}
 	}
-	if !b.inTransaction {
-		b.uncommitted = nil
+	if !b.inTransaction || e.Has(sqltext.Ends) {
+		b.settled = len(b.settings)
 	}
 }
 
@@ -211,7 +132,7 @@ func (p *Pool) askForState(ctx context.Context, b *backend) (err error) {
 		if b.hasState || err != nil {
 			return err
 		}
-		b.settings = nil
+		b.settings, b.settled = nil, 0
 	}
 	if b.hasState, err = ask(ctx, b, p.Engine.HasState); b.hasState {
 		b.history |= sqltext.MayKeep

@@ -173,6 +173,13 @@ func (p *Pool) borrow(ctx context.Context, user *seat, preferred *backend) (*bac
 	opening, cancel := context.WithTimeout(ctx, max(p.maxWait(), choreTimeout))
 	defer cancel()
 	conn, err := p.DB.Conn(opening)
+	// A database at its limit may still be counting a connection that has just closed.
+	for _, pause := range []time.Duration{25 * time.Millisecond, 250 * time.Millisecond} {
+		if err != nil && opening.Err() == nil {
+			time.Sleep(pause)
+			conn, err = p.DB.Conn(opening)
+		}
+	}
 	if err != nil {
 		if p.backends.put(nil); ctx.Err() != nil {
 			return nil, fault.OfContext(ctx)

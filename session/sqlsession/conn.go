@@ -18,11 +18,11 @@ import (
 type Conn struct {
 	*sql.Conn
 
-	visit   *visit // with no seat if the loan needs no turn
-	backend *backend
-	effect  sqltext.Effect
-	runs    bool
-	pinned  bool
+	visit           *visit // with no seat if the loan needs no turn
+	backend         *backend
+	effect          sqltext.Effect
+	runs, describes bool // which the loan is for, if either
+	pinned          bool
 
 	closing sync.Once
 	closed  error
@@ -68,6 +68,7 @@ func (c *Conn) Close() error {
 		defer c.visit.leave()
 		c.Conn = nil // It may be another session's from now on.
 		b := c.backend
+		b.onlyDescribed = c.describes && c.visit.ctx.Err() == nil
 		switch {
 		case c.runs:
 			c.closed = c.visit.settle(c.effect, b)
@@ -113,7 +114,7 @@ func (v *visit) settle(e sqltext.Effect, b *backend) error {
 			v.endTransaction(s)
 		}
 	}
-	if b.inTransaction && !wasOpen {
+	if b.inTransaction && (!wasOpen || s == nil) {
 		return v.keepTransaction(b)
 	}
 	if !b.inTransaction && b.hasState && (s == nil || !s.pinned) {

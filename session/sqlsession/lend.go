@@ -44,6 +44,7 @@ func (p *Pool) lend(ctx context.Context, st Statement, why purpose) (_ *Conn, er
 		return nil, err
 	}
 	c.Conn, c.runs, ready = c.backend.conn, why == toRun && st.SQL != "", true
+	c.describes = why == toDescribe
 	return c, nil
 }
 
@@ -98,9 +99,10 @@ func (c *Conn) prepare(st Statement, why purpose) error {
 		return err
 	}
 	b := c.backend
+	b.onlyDescribed = false
 	// A failed transaction takes no options, and must still be able to end.
 	if why != toConfigure && (!b.inTransaction || !c.effect.Has(sqltext.OnlyControls)) {
-		if err := v.applyAll(v.ctx, b, options); err != nil {
+		if err := v.applyAll(b, options); err != nil {
 			return err
 		}
 	}
@@ -143,6 +145,7 @@ func (c *Conn) prepareLostRollback(why purpose) error {
 	if err := c.findBackend(nil); err != nil || why != toRun {
 		return err
 	}
+	c.backend.inTransaction = true
 	return chore(v.ctx, c.backend.conn, "BEGIN")
 }
 
@@ -226,6 +229,8 @@ func (c *Conn) pinAhead(why purpose, inside bool) error {
 		return v.startTransaction()
 	case v.own && s.tx == nil && e.Has(sqltext.Opens):
 		return v.seatSQLTransaction()
+	case inside && e.Has(sqltext.Ends) && !e.Has(sqltext.IsRollback):
+		return v.pinBeforeCommit()
 	}
 	return nil
 }

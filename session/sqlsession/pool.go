@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"database/sql"
 	"log/slog"
-	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -93,48 +92,6 @@ func (p *Pool) resourceName(what string) string { return strings.TrimSpace(p.Nam
 
 func (p *Pool) log(ctx context.Context, message string, err error) {
 	cmp.Or(p.Logger, slog.Default()).WarnContext(ctx, "sqlsession: "+message, "error", err)
-}
-
-// Update is [session.Update] for options that the database must accept, and
-// makes the Pool fit the Engine field of flightsql.Config. It passes each
-// option that f changed to Apply before storing anything. A change that Apply
-// refuses is dropped and returned under its name; the rest are stored.
-func (p *Pool) Update(ctx context.Context, f func(*session.State) error) (refused map[string]error, err error) {
-	if p.Apply == nil || f == nil {
-		return nil, session.Update(ctx, f)
-	}
-	c, err := p.lend(ctx, Statement{}, toConfigure)
-	if err != nil {
-		return nil, err
-	}
-	defer c.Close() //nolint:errcheck // It fails only after a statement.
-	// SQL may have changed a setting since, so an option that is set to the
-	// value that it has must still reach the engine. A blank state shows which those are.
-	var named session.State
-	if c.backend.isPinned() && f(&named) == nil {
-		for name := range named.Options() {
-			c.backend.undo(name)
-		}
-	}
-	err = session.Update(ctx, func(s *session.State) error {
-		before := *s
-		if err := f(s); err != nil {
-			return err
-		}
-		refused = p.apply(ctx, c.backend, maps.Collect(s.Options()))
-		for name := range refused {
-			if old := before.Option(name); old == s.Option(name) {
-				delete(refused, name) // Not f's doing; the next statement reports it.
-			} else {
-				s.SetOption(name, old)
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return refused, nil
 }
 
 // Close rolls back what is open, and closes the connections, but not DB. One

@@ -11,7 +11,8 @@ import (
 
 // PostgreSQL returns the hooks for one PostgreSQL database, with pgx's
 // database/sql driver. Make defaults part of the connection string or the
-// role, since the pool resets whatever a SET has changed.
+// role, since the pool resets whatever a SET has changed. Turn the driver's
+// statement cache off, or pg_prepared_statements shows one session another's SQL.
 //
 // A connection is pinned while it has a transaction, a temp object, an advisory
 // lock, a LISTEN, a PREPARE, a cursor WITH HOLD or a setting made in SQL. The
@@ -50,13 +51,16 @@ const postgresHasState = `SELECT
 	OR EXISTS (SELECT FROM pg_catalog.pg_locks WHERE locktype = 'advisory' AND pid = pg_catalog.pg_backend_pid())`
 
 // postgresReset is DISCARD ALL, but for the statements that the driver has
-// prepared and still counts on. It fails, by dividing by zero, if SQL has prepared any.
+// prepared and still counts on. It fails, by dividing by zero, if SQL has
+// prepared any, or if a transaction began before it did.
 const postgresReset = `SET SESSION AUTHORIZATION DEFAULT; RESET ALL; CLOSE ALL; UNLISTEN *; DISCARD TEMP; DISCARD SEQUENCES;
-	SELECT pg_catalog.pg_advisory_unlock_all(), 1 / (NOT EXISTS (SELECT FROM pg_catalog.pg_prepared_statement() WHERE from_sql))::int`
+	SELECT pg_catalog.pg_advisory_unlock_all(), 1 / (pg_catalog.now() = pg_catalog.statement_timestamp()
+		AND NOT EXISTS (SELECT FROM pg_catalog.pg_prepared_statement() WHERE from_sql))::int`
 
-// A name that pg_settings lacks, such as that in SET ROLE or SET TIME ZONE, counts as set.
+// A name that pg_settings lacks, such as that in SET SESSION AUTHORIZATION, counts as set.
 const postgresHasSettings = `SELECT NOT pg_catalog.string_to_array($1, pg_catalog.chr(1)) <@
-	ARRAY (SELECT pg_catalog.lower(name) FROM pg_catalog.pg_settings WHERE source <> 'session')`
+	ARRAY (SELECT pg_catalog.lower(name) FROM pg_catalog.pg_settings WHERE source <> 'session'
+		UNION ALL SELECT 'role' WHERE pg_catalog.current_setting('role') = 'none')`
 
 const postgresSaveSettings = `SELECT COALESCE(pg_catalog.string_agg(
 		pg_catalog.format('SELECT pg_catalog.set_config(%L, %L, false)', name, pg_catalog.current_setting(name)), ';'), '')

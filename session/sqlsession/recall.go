@@ -17,7 +17,7 @@ func (p *Pool) writerData() string { return p.resourceName("SQL writer") }
 func (c *Conn) noteWrite(user *seat, why purpose) error {
 	v := c.visit
 	switch {
-	case user == nil || !c.effect.Has(sqltext.Writes):
+	case user == nil || v.Engine.dialect == nil || !c.effect.Has(sqltext.Writes):
 		return nil
 	case why == toRun:
 		user.lastWrite.Store(c.backend)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/session"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
 )
 
 // A seat is what one session has of the pool in this process. A transaction
@@ -19,9 +20,9 @@ type seat struct {
 	turn chan struct{} // full while someone may use the fields that are not atomic
 	lone bool
 
-	backend *backend     // set while it is pinned, or a call with the turn is using it
-	tx      *transaction // the open one, or one that is lost and not yet rolled back
-	options map[string]session.Value
+	backend *backend      // set while it is pinned, or a call with the turn is using it
+	tx      *transaction  // the open one, or one that is lost and not yet rolled back
+	latest  session.State // as the session's latest call here saw it
 
 	pinned   bool   // the session records the pin on the seat
 	promised int    // tickets that have yet to be run, and need that pin
@@ -128,7 +129,7 @@ func (p *Pool) giveBack(s *seat) {
 // lose closes the seat's backend, and notes the loss of all that was in it.
 func (p *Pool) lose(ctx context.Context, s *seat, why string) {
 	if b := s.backend; b != nil {
-		if s.pinned && s.lost == "" && (b.hasState || b.mayOutlastTransaction()) {
+		if s.pinned && s.lost == "" && (b.hasState || b.pending.Has(sqltext.MayKeep)) {
 			s.lost = why
 		}
 		s.backend = nil

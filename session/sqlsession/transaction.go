@@ -113,6 +113,9 @@ func (p *Pool) End(ctx context.Context, id []byte, commit bool) error {
 	}
 	command := "ROLLBACK"
 	if commit && p.canCommit(ctx, b) {
+		if err := v.pinBeforeCommit(); err != nil {
+			return err
+		}
 		command = "COMMIT"
 	}
 	_, err = b.conn.ExecContext(context.WithoutCancel(ctx), command)

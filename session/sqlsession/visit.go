@@ -6,6 +6,7 @@ import (
 	"maps"
 
 	"github.com/flightsession/flightsession/session"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
 )
 
 // A visit is one call's hold on the turn of a seat.
@@ -91,7 +92,9 @@ func (v *visit) enterOwnSeat() error {
 		v.strays.remove(s)
 	}
 	s.unclaimed = !v.who.call.BroughtSession() || s.unclaimed && !v.who.keepsCookies()
-	v.seat, v.own, s.options = s, true, maps.Collect(v.who.Options())
+	if v.seat, v.own = s, true; !v.who.call.HasSealedTicket() {
+		s.latest = v.who.State
+	}
 	if s.tx != nil && err == nil && s.tx.pin != v.pin { // The client has rolled it back on another replica.
 		v.loseTransaction(v.ctx, s, elsewhere)
 		v.endTransaction(s)
@@ -110,12 +113,9 @@ func (v *visit) isMissing(err error) bool {
 
 // options returns those that the call's statement must run with.
 func (v *visit) options() map[string]session.Value {
-	if v.own {
-		return v.seat.options
-	}
 	options := maps.Collect(v.who.Options())
-	if v.seat != nil { // A session's transaction keeps the session's options.
-		maps.Copy(options, v.seat.options)
+	if v.seat != nil && !v.own { // A session's transaction keeps the session's options.
+		maps.Insert(options, v.seat.latest.Options())
 	}
 	return options
 }
@@ -178,6 +178,15 @@ func (v *visit) pinState() error {
 	err := v.seats.Pin(v.ctx)
 	v.seat.pinned = err == nil
 	return err
+}
+
+// pinBeforeCommit pins for the state that the open transaction may have made,
+// so that a failure to pin cannot follow its commit.
+func (v *visit) pinBeforeCommit() error {
+	if b := v.seat.backend; v.own && b.inTransaction && b.pending.Has(sqltext.MayKeep) {
+		return v.pinState()
+	}
+	return nil
 }
 
 // leave gives up the pins and the backend that the seat no longer needs, and

@@ -155,7 +155,9 @@ func (e *Effect) recall(before Flags) {
 // Any returns the effect of text on an engine that this package does not know.
 func Any(text string) Effect {
 	return script(text, nextInSQLite, func(e *Effect, s statement) {
-		e.Flags |= Controls | Writes | Unknown
+		if e.Flags |= Controls | Unknown; !s.is(0, "select", "values", "show") {
+			e.Flags |= Writes
+		}
 		if s.is(0, "set", "use") || s.is(0, "create") && s[:min(4, len(s))].has("temp", "temporary") {
 			e.Flags |= MayKeep | Keeps
 		}

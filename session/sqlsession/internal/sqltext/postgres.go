@@ -1,6 +1,12 @@
 package sqltext
 
-import "strings"
+import (
+	"cmp"
+	"strings"
+)
+
+// settingSpellings are the forms of SET that do not name their setting.
+var settingSpellings = map[string]string{"time": "timezone", "schema": "search_path", "names": "client_encoding", "xml": "xmloption"}
 
 // statefulFunctions are PostgreSQL's own, and those of its bundled
 // extensions, that make state or run SQL which is given as a string.
@@ -182,7 +188,8 @@ func (e *Effect) set(s statement) Flags {
 	if s.is(1, ".") || s.at(0).kind == unread || s.is(0, "seed") {
 		return MayKeep | Sets | Hides
 	}
-	e.Settings = append(e.Settings, lower(s.at(0).text))
+	setting := lower(s.at(0).text)
+	e.Settings = append(e.Settings, cmp.Or(settingSpellings[setting], setting))
 	return MayKeep | Sets
 }
 

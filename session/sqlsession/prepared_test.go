@@ -1,0 +1,144 @@
+package sqlsession_test
+
+import (
+	"context"
+	"database/sql"
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/session/sqlsession"
+)
+
+func (c client) prepare(text string) []byte {
+	return ft.Must(call(c, func(ctx context.Context) ([]byte, error) {
+		return c.pool.Prepare(ctx, c.statement(text), strings.Count(text, "?"))
+	}))
+}
+
+// bind returns the new handle.
+func (c client) bind(handle []byte, arguments ...any) ([]byte, error) {
+	result, err := call(c, func(ctx context.Context) ([]byte, error) { return c.pool.Bind(ctx, handle, arguments) })
+	if err != nil {
+		return nil, err
+	}
+	field, _, n := protowire.ConsumeTag(result)
+	ft.Equal(c.t, field, 1)
+	handle, _ = protowire.ConsumeBytes(result[n:])
+	return handle, nil
+}
+
+func (c client) execute(handle []byte) (string, error) {
+	return call(c, func(ctx context.Context) (string, error) {
+		st, err := c.pool.Bound(ctx, handle)
+		if err != nil {
+			return "", err
+		}
+		return query(ctx, c.pool, st)
+	})
+}
+
+func TestAHandleBelongsToItsSessionAndWorksOnAnyReplica(t *testing.T) {
+	ft.BothModes(t, func(t *testing.T, cfg ft.Config) {
+		c := newCluster(t, newSQLite(t), cfg)
+		one, two := c.start(&sqlsession.Pool{}), c.start(&sqlsession.Pool{})
+		other, owner := one.session(), one.newcomer()
+		time.Sleep(2 * time.Millisecond)
+		early := owner.prepare("SELECT 1")
+		ft.Equal(t, ft.Must(owner.State()).ID, "")
+		owner.Set("name", "owner")
+		late := ft.Must(owner.bind(owner.prepare("SELECT ?"), int64(1)))
+		for _, handle := range [][]byte{early, late} {
+			ft.Equal(t, ft.Must(owner.at(two).execute(handle)), "1")
+			ft.WantCode(t, failure(other.execute(handle)), codes.NotFound, "this session has no such prepared statement")
+		}
+		ft.WantCode(t, failure(one.jarless().execute(late)), codes.NotFound, "no session cookie came")
+		owner.End()
+		for _, handle := range [][]byte{late, nil, []byte("{}"), []byte(`{"id":7}`)} {
+			ft.WantCode(t, failure(owner.execute(handle)), codes.NotFound)
+		}
+	})
+}
+
+func TestAHandleEndsWithItsTransaction(t *testing.T) {
+	bothKinds(t, func(t *testing.T, c *cluster, begin func(client) client, end func(client, bool) error) {
+		owner := c.start(&sqlsession.Pool{}).session()
+		tx := begin(owner)
+		handle := tx.prepare("INSERT INTO t VALUES (1)")
+		ft.Must(owner.execute(handle))
+		ft.OK(t, end(tx, false))
+		ft.WantCode(t, failure(owner.execute(handle)), codes.NotFound)
+		tx = begin(owner)
+		ft.WantCode(t, failure(owner.execute(handle)), codes.NotFound)
+		ft.OK(t, owner.Do(func(ctx context.Context) error { return owner.pool.Unprepare(ctx, handle) }).Err)
+		ft.OK(t, end(tx, true))
+		ft.Equal(t, c.stored(), "")
+	})
+}
+
+func TestPreparingBEGINShowsWhetherTheClientKeepsCookies(t *testing.T) {
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	right, wrong := c.start(&sqlsession.Pool{}), c.start(&sqlsession.Pool{})
+	jarless, owner := right.jarless(), right.newcomer()
+	ft.WantError(t, failure(jarless.execute(jarless.prepare("BEGIN"))), "no session cookie came")
+	ft.Must(owner.execute(owner.prepare("BEGIN")))
+	owner.run("INSERT INTO t VALUES (1)")
+	away := owner.at(wrong)
+	ft.Must(away.execute(away.prepare("ROLLBACK")))
+	owner.want("SELECT n FROM t", "")
+}
+
+func TestAClientThatIgnoresTheNewHandleGetsTheRightRowOrAnError(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	one, two, three := c.start(&sqlsession.Pool{}).jarless(), c.start(&sqlsession.Pool{}).jarless(), c.start(&sqlsession.Pool{}).jarless()
+	handle := one.prepare("SELECT ?")
+	for _, id := range []string{"1", "2"} {
+		ft.Must(one.bind(handle, id))
+		ft.Equal(t, ft.Must(one.execute(handle)), id)
+	}
+	ft.Must(one.bind(handle, "3"))
+	ft.WantError(t, failure(two.execute(handle)), "affinity")
+	ft.Must(three.bind(handle, "4"))
+
+	// This client does not wait for the refusal.
+	hasty := one
+	var cancel func()
+	hasty.Ctx, cancel = context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	ft.WantCode(t, failure(hasty.execute(handle)), codes.DeadlineExceeded)
+	if _, err := one.bind(handle, "5"); err == nil { // The machine has stalled for the whole lifetime of a binding.
+		ft.WantError(t, failure(three.execute(handle)), "affinity")
+	} else {
+		ft.WantError(t, err, "affinity")
+	}
+}
+
+func TestArgumentsSurviveAHandleAndATicket(t *testing.T) {
+	caller := newCluster(t, newSQLite(t), ft.Config{}).start(&sqlsession.Pool{}).jarless()
+	arguments := []any{
+		nil, int64(math.MinInt64), 0.1, math.Inf(-1), true, false, "", "<é\x00>", []byte{}, []byte{0xff},
+		time.Date(2024, 1, 31, 1, 2, 3, 4, time.UTC), sql.Named("id", int64(0)),
+	}
+	handle := ft.Must(caller.bind(caller.prepare("SELECT ?"), arguments...))
+	ft.Equal(t, ft.Must(call(caller, func(ctx context.Context) (sqlsession.Statement, error) {
+		return caller.pool.OpenTicket(ft.Must(caller.pool.Ticket(ctx, ft.Must(caller.pool.Bound(ctx, handle)))))
+	})), sqlsession.Statement{SQL: "SELECT ?", Arguments: arguments})
+
+	ft.WantCode(t, failure(caller.bind(handle, 1)), codes.InvalidArgument, "parameter 1 is a int")
+	ft.WantCode(t, failure(caller.bind(handle, "\xff")), codes.InvalidArgument, "UTF-8")
+	ft.WantCode(t, failure(caller.bind(handle, strings.Repeat("x", 256<<10))), codes.ResourceExhausted, "262144")
+	ft.WantCode(t, failure(caller.pool.OpenTicket([]byte("?"))), codes.InvalidArgument)
+}
+
+func TestTheFirstReleasesHandlesAndTicketsOpen(t *testing.T) {
+	caller := newCluster(t, newSQLite(t), ft.Config{}).start(&sqlsession.Pool{}).jarless()
+	ft.Equal(t, ft.Must(caller.execute([]byte(`{"id":"A","made":"2026-01-02T03:04:05Z","sql":"SELECT ? + ?","arguments":[{"i":1},{"r":0.5}]}`))), "1.5")
+	ft.Equal(t, ft.Must(caller.pool.OpenTicket([]byte(`{"sql":"x","transaction":"QQ==","arguments":[{},{"t":"a"},{"b":"Yg=="}]}`))),
+		sqlsession.Statement{SQL: "x", Transaction: []byte("A"), Arguments: []any{nil, "a", []byte("b")}})
+}

@@ -1,0 +1,205 @@
+package sqlsession_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/middleware"
+	"github.com/flightsession/flightsession/session/sqlsession"
+)
+
+func TestCommitAndRollback(t *testing.T) {
+	bothEnginesAndModes(t, func(t *testing.T, c *cluster) {
+		r := c.start(&sqlsession.Pool{Max: 2})
+		for _, caller := range []client{r.session(), r.jarless()} {
+			for _, commit := range []bool{false, true} {
+				tx := caller.begin()
+				tx.run("INSERT INTO t VALUES (1)")
+				tx.want("SELECT n FROM t", "1")
+				caller.want("SELECT n FROM t", "")
+				ft.OK(t, tx.end(commit))
+				ft.Equal(t, c.stored() == "1", commit)
+				ft.WantCode(t, tx.exec("DELETE FROM t"), codes.NotFound, "no such transaction")
+				ft.WantCode(t, tx.end(commit), codes.NotFound)
+			}
+			caller.run("DELETE FROM t")
+			ft.OK(t, caller.begin().commit())
+			ft.WantCode(t, caller.commit(), codes.InvalidArgument)
+		}
+	})
+}
+
+func TestAWriteThatNamesNoTransactionIsNeverRolledBackWithOne(t *testing.T) {
+	bothEngines(t, func(t *testing.T, c *cluster) {
+		owner := c.start(&sqlsession.Pool{}).session()
+		tx := owner.begin()
+		owner.run("INSERT INTO t VALUES (1)")
+		tx.want("SELECT n FROM t", "1")
+		owner.run("INSERT INTO t VALUES (2)")
+		ft.WantError(t, owner.exec("CREATE TEMP TABLE mine (n INT)"), "must name it")
+		ft.WantError(t, owner.exec("BEGIN"), "already has a transaction")
+		ft.WantError(t, failure(call(owner, owner.pool.Begin)), "already has a transaction")
+		ft.OK(t, tx.rollback())
+		ft.Equal(t, c.stored(), "1 2")
+
+		owner.run("CREATE TEMP TABLE mine AS SELECT 3 AS n")
+		tx = owner.begin()
+		tx.run("INSERT INTO t SELECT n FROM mine")
+		owner.want("SELECT n FROM mine", "3")
+		ft.WantCode(t, owner.exec("INSERT INTO t VALUES (4)"), codes.FailedPrecondition, "names no transaction")
+		owner.run("ROLLBACK")
+		ft.WantCode(t, tx.commit(), codes.NotFound)
+		ft.Equal(t, c.stored(), "1 2")
+	})
+}
+
+func TestWhoMayUseATransaction(t *testing.T) {
+	bothEnginesAndModes(t, func(t *testing.T, c *cluster) {
+		r := c.start(&sqlsession.Pool{})
+		other, stranger := r.session(), r.jarless()
+		stranger.Client = stranger.As("mallory")
+		time.Sleep(2 * time.Millisecond) // Sessions note their start to the millisecond.
+		owner := r.session()
+		owner.Set("level", "20")
+		for tx, level := range map[*client]string{new(owner.begin()): "20", new(r.jarless().begin()): defaultLevel} {
+			for _, outsider := range []client{other, stranger} {
+				ft.WantCode(t, outsider.naming(tx.tx).exec("SELECT 1"), codes.NotFound, "this session has no such transaction")
+				ft.WantCode(t, outsider.naming(tx.tx).rollback(), codes.NotFound)
+			}
+			r.jarless().naming(tx.tx).want(c.level, level)
+			ft.OK(t, r.jarless().naming(tx.tx).commit())
+		}
+		owner.want("SELECT 1", "1")
+		ft.WantError(t, r.jarless().naming([]byte("unknown")).commit(), "no session cookie came")
+	})
+}
+
+func TestATransactionJoinsTheSessionThatItsClientStartsLater(t *testing.T) {
+	bothEnginesAndModes(t, func(t *testing.T, c *cluster) {
+		r := c.start(&sqlsession.Pool{})
+		tx := r.newcomer().begin()
+		tx.run("INSERT INTO t VALUES (1)")
+		tx.Set("level", "20")
+		tx.want(c.level, "20")
+		tx.want("SELECT n FROM t", "1")
+		ft.WantCode(t, r.session().naming(tx.tx).commit(), codes.NotFound)
+		tx.End()
+		ft.Eventually(t, "the lock is free", func() bool { return r.jarless().exec("INSERT INTO t VALUES (1)") == nil })
+	})
+}
+
+func TestAbandonedTransactionsFillNeitherACapNorThePool(t *testing.T) {
+	bothEngines(t, func(t *testing.T, c *cluster) {
+		c.cfg.Session.MaxSessions = 1
+		r := c.start(&sqlsession.Pool{Max: 2})
+		jarless := r.jarless()
+		first := jarless.begin()
+		first.run("INSERT INTO t VALUES (1)")
+		jarless.begin().want("SELECT 1", "1")
+		unused := jarless.begin()
+		r.session().want("SELECT 1", "1")
+		for range 2 {
+			wantLost(t, first.exec("INSERT INTO t VALUES (2)"), "others waited")
+			wantLost(t, first.commit())
+		}
+		ft.OK(t, first.rollback())
+		ft.Equal(t, c.stored(), "")
+
+		ft.OK(t, jarless.Do(func(ctx context.Context) error {
+			for range 10_000 {
+				ft.Must(r.pool.Begin(ctx))
+			}
+			return nil
+		}).Err)
+		ft.WantCode(t, unused.commit(), codes.NotFound)
+	})
+}
+
+func TestASessionThatTheServerStartedEarlyIsNoProofOfAJar(t *testing.T) {
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	c.cfg.SQL.Transport.Start = middleware.StartOnUnary
+	ft.WantError(t, c.start(&sqlsession.Pool{}).jarless().exec("BEGIN"), "no session cookie came")
+	r := c.start(&sqlsession.Pool{})
+	for _, caller := range []client{r.jarless(), r.newcomer()} {
+		tx := caller.begin()
+		tx.run("INSERT INTO t VALUES (1)")
+		ft.Equal(t, ft.Must(ft.Must(tx.plan("SELECT n FROM t"))(caller)), "1")
+		ft.OK(t, tx.rollback())
+	}
+}
+
+func TestStartSessions(t *testing.T) {
+	bothEnginesAndModes(t, func(t *testing.T, c *cluster) {
+		r := c.start(&sqlsession.Pool{Max: 2, StartSessions: true})
+		owner := r.newcomer()
+		owner.run("SELECT 1", "CREATE TEMP TABLE mine AS SELECT 1 AS n", "SELECT 1")
+		r.jarless().run("BEGIN")
+		r.jarless().run("SELECT 1") // It gets the connection of the session that never came back.
+		owner.want("SELECT n FROM mine", "1")
+	})
+}
+
+func TestAnIdleTransactionIsRolledBackAndItsClientIsTold(t *testing.T) {
+	bothEnginesAndModes(t, func(t *testing.T, c *cluster) {
+		c.cfg.Session.CheckInterval = 20 * time.Millisecond
+		r := c.start(&sqlsession.Pool{TransactionTimeout: time.Second})
+		inSQL := r.session()
+		inSQL.run("CREATE TEMP TABLE mine AS SELECT 1 AS n", "BEGIN")
+		for i, tx := range []client{inSQL, r.jarless()} {
+			if i > 0 {
+				tx = tx.begin()
+			}
+			tx.run("INSERT INTO t VALUES (1)")
+			// On PostgreSQL this waits for the rollback, and on SQLite it fails until then.
+			ft.Eventually(t, "a rollback", func() bool { return failure(c.admin.Exec("INSERT INTO t VALUES (1); DELETE FROM t")) == nil })
+			wantLost(t, tx.exec("INSERT INTO t VALUES (2)"), "idle for 1s")
+			wantLost(t, tx.exec("COMMIT"))
+			tx.run("ROLLBACK")
+			ft.Equal(t, c.stored(), "")
+		}
+		inSQL.want("SELECT n FROM mine", "1")
+	})
+}
+
+func TestSQLiteRollingBackByItselfIsALoss(t *testing.T) {
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	owner := c.start(&sqlsession.Pool{}).session()
+	owner.run("BEGIN", "INSERT INTO t VALUES (1)")
+	ft.WantError(t, owner.exec("INSERT OR ROLLBACK INTO t VALUES (1)"), "UNIQUE")
+	wantLost(t, owner.exec("INSERT INTO t VALUES (2)"), "the database rolled it back")
+	owner.run("ROLLBACK", "INSERT INTO t VALUES (3)")
+	ft.Equal(t, c.stored(), "3")
+}
+
+func TestPostgreSQLsFailedTransactionDoesNotSeemToCommit(t *testing.T) {
+	c := newCluster(t, newPostgres(t), ft.Config{})
+	owner := c.start(&sqlsession.Pool{}).session()
+	tx := owner.begin()
+	tx.run("INSERT INTO t VALUES (1)")
+	ft.WantError(t, tx.exec("SELECT 1 / 0"), "division")
+	ft.WantCode(t, tx.commit(), codes.Aborted, "rolled back")
+
+	owner.run("BEGIN", "SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", "INSERT INTO t VALUES (2)", "SAVEPOINT a")
+	ft.WantError(t, owner.exec("SELECT 1 / 0"), "division")
+	ft.WantCode(t, owner.exec("COMMIT"), codes.Aborted, "roll it back")
+	owner.run("ROLLBACK TO a", "COMMIT")
+	ft.Equal(t, c.stored(), "2")
+}
+
+func TestDrainWaitsForTransactions(t *testing.T) {
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	for _, caller := range []func(*replica) client{(*replica).session, (*replica).jarless} {
+		r := c.start(&sqlsession.Pool{})
+		tx := caller(r).begin()
+		tx.run("DELETE FROM t", "INSERT INTO t VALUES (1)")
+		brief, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		ft.WantError(t, r.Manager.Drain(brief), "deadline")
+		ft.OK(t, tx.commit())
+		ft.OK(t, r.Manager.Drain(t.Context()))
+	}
+}
