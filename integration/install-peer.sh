@@ -4,7 +4,7 @@
 # last line of output says why. Any other failure is a fault in this repository.
 set -euo pipefail
 cd "$(dirname "$0")"
-peer=${1:?usage: install-peer.sh go|arrow-go|python|java|jdbc|cpp-22|cpp-23|haproxy}
+peer=${1:?usage: install-peer.sh go|arrow-go|python|java|jdbc|hikari|cpp-22|cpp-23|haproxy}
 dir=$(cd .. && pwd)/.tools/$peer
 mkdir -p "$(dirname "$dir")"
 
@@ -27,10 +27,13 @@ keep_if_current() {
   rm -rf "$dir"
 }
 
+# install_java takes the Maven profiles, and then the sources.
 install_java() {
+  local profiles=$1
+  shift
   need java javac mvn
   keep_if_current java/*.*
-  mvn --batch-mode --quiet --file java/pom.xml -P "$peer" dependency:copy-dependencies \
+  mvn --batch-mode --quiet --file java/pom.xml -P "$profiles" dependency:copy-dependencies \
     -DincludeScope=runtime -DoutputDirectory="$dir/lib" || unavailable "Maven could not fetch it"
   javac -encoding UTF-8 -proc:none -d "$dir/classes" -cp "$dir/lib/*" -sourcepath java "$@"
 }
@@ -53,7 +56,7 @@ go)
 arrow-go)
   cd arrowgo
   go mod download || unavailable "Go could not fetch it"
-  go build -o "$dir/" ./cmd/adbc-driver ./cmd/flight-driver ./cmd/session-server tool
+  go build -o "$dir/" ./cmd/adbc-driver ./cmd/flight-driver ./cmd/session-server ./cmd/sql-driver tool
   go build -o "$dir/flight-driver-v16" -tags arrow16 ./cmd/flight-driver
   ;;
 python)
@@ -63,8 +66,9 @@ python)
   "$dir/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: \
     -r python/requirements.txt || unavailable "pip could not fetch it"
   ;;
-java) install_java java/FlightDriver.java java/SessionServer.java ;;
-jdbc) install_java java/JdbcDriver.java ;;
+java) install_java java java/FlightDriver.java java/SessionServer.java ;;
+jdbc) install_java jdbc java/JdbcDriver.java ;;
+hikari) install_java jdbc,hikari java/HikariDriver.java ;;
 cpp-22) install_cpp 22.0.0 ;;
 cpp-23) install_cpp 23.0.1 ;;
 haproxy) need haproxy ;;

@@ -39,6 +39,7 @@ var archiveOptions = map[string]any{"catalog": "archive", "max_rows": int64(3)}
 func onEveryServer(t *testing.T, f func(*testing.T, lossRig)) {
 	for name, transport := range map[string]middleware.Config{
 		"deletes the cookie": {},
+		"holds the loss":     {HoldOnLoss: true},
 		"keeps refusing":     {KeepRefusing: true},
 		"starts early":       {Start: middleware.StartOnUnary},
 	} {

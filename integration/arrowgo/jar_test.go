@@ -35,6 +35,7 @@ func onEveryServer(t *testing.T, f func(t *testing.T, start func(*testing.T) *se
 		"arrow-go":             startArrowGo,
 		"stateful":             ours(false, middleware.Config{}),
 		"stateless, a new key": ours(true, middleware.Config{}),
+		"holds the loss":       ours(false, middleware.Config{HoldOnLoss: true}),
 		"keeps refusing":       ours(false, middleware.Config{KeepRefusing: true}),
 	} {
 		t.Run(name, func(t *testing.T) { f(t, start) })

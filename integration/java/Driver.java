@@ -21,14 +21,19 @@ abstract class Driver {
       try {
         out.println("ok\t" + dispatch(line.split("\t")));
       } catch (Exception e) {
-        var text = new StringBuilder("error\t");
-        for (Throwable cause = e; cause != null; cause = cause.getCause()) {
-          text.append(cause.toString().replaceAll("\\s+", " ")).append("; ");
-        }
-        out.println(text);
+        out.println("error\t" + describe(e));
       }
     }
     System.exit(0);
+  }
+
+  /** Returns an exception and its causes on one line. */
+  static String describe(Throwable failure) {
+    var text = new StringBuilder();
+    for (Throwable cause = failure; cause != null; cause = cause.getCause()) {
+      text.append(cause.toString().replaceAll("\\s+", " ")).append("; ");
+    }
+    return text.toString();
   }
 
   private String dispatch(String[] words) throws Exception {

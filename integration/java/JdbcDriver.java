@@ -29,7 +29,9 @@ public final class JdbcDriver extends Driver {
       properties.put("password", params.get("password"));
     }
     if (catalog == null) {
-      connection = DriverManager.getConnection("jdbc:arrow-flight-sql://" + address, properties);
+      String query = params.containsKey("headers") ? "?" + params.get("headers") : "";
+      connection =
+          DriverManager.getConnection("jdbc:arrow-flight-sql://" + address + query, properties);
       return;
     }
     // docs:begin jdbc
@@ -42,14 +44,7 @@ public final class JdbcDriver extends Driver {
   String execute(String[] words) throws SQLException {
     switch (words[0]) {
       case "query" -> {
-        var column = new StringJoiner(",");
-        try (var statement = connection.createStatement();
-            var rows = statement.executeQuery(words[1])) {
-          while (rows.next()) {
-            column.add(rows.getString(1));
-          }
-        }
-        return column.toString();
+        return query(connection, words[1]);
       }
       case "update" -> {
         try (var statement = connection.createStatement()) {
@@ -62,11 +57,25 @@ public final class JdbcDriver extends Driver {
         }
         connection.setCatalog(words[2].substring("string:".length()));
       }
+      case "begin" -> connection.setAutoCommit(false);
+      case "rollback" -> connection.rollback();
       case "close" -> close();
       case "close-unguarded" -> connection.close();
       default -> throw new IllegalArgumentException("unknown command " + words[0]);
     }
     return "";
+  }
+
+  /** Returns the first column of a query's result, joined by commas. */
+  static String query(Connection connection, String sql) throws SQLException {
+    var column = new StringJoiner(",");
+    try (var statement = connection.createStatement();
+        var rows = statement.executeQuery(sql)) {
+      while (rows.next()) {
+        column.add(rows.getString(1));
+      }
+    }
+    return column.toString();
   }
 
   private void close() throws SQLException {

@@ -36,6 +36,17 @@
         </dependency>
       </dependencies>
     </profile>
+    <!-- This one is used together with the profile jdbc. -->
+    <profile>
+      <id>hikari</id>
+      <dependencies>
+        <dependency>
+          <groupId>com.zaxxer</groupId>
+          <artifactId>HikariCP</artifactId>
+          <version>5.1.0</version>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 
   <build>

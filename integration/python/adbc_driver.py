@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 from adbc_driver_flightsql import dbapi
 
@@ -30,6 +31,16 @@ def connect_with_login(uri: str, user: str, password: str) -> dbapi.Connection:
     return connection
 
 
+def connect_with_defaults(uri: str, headers: dict[str, str]) -> dbapi.Connection:
+    # docs:begin adbc-python-headers
+    prefix = "adbc.flight.sql.rpc.call_header."
+    connection = dbapi.connect(
+        uri, db_kwargs={prefix + name: value for name, value in headers.items()}
+    )
+    # docs:end
+    return connection
+
+
 class AdbcSession:
     def __init__(self, uri: str, params: dict[str, str]) -> None:
         settings = {}
@@ -38,7 +49,10 @@ class AdbcSession:
             settings["adbc.flight.sql.client_option.tls_root_certs"] = roots
         if "user" in params:
             settings |= {"username": params["user"], "password": params["password"]}
-        if params.get("cookies") == "off":
+        if "defaults" in params:
+            headers = dict(parse_qsl(params.get("headers", "")))
+            self.connection = connect_with_defaults(uri, headers)
+        elif params.get("cookies") == "off":
             self.connection = connect_with_login(
                 uri, params["user"], params["password"]
             )
@@ -78,6 +92,12 @@ class AdbcSession:
         with self.connection.cursor() as cursor:
             cursor.adbc_statement.set_sql_query(sql)
             return int(cursor.adbc_statement.execute_update())
+
+    def commit(self) -> None:
+        self.connection.commit()
+
+    def rollback(self) -> None:
+        self.connection.rollback()
 
     def close(self) -> None:
         self.connection.close()

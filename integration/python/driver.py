@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 Value = str | bool | int | float | list[str] | None
 
@@ -13,6 +13,14 @@ class Session(Protocol):
     def query(self, sql: str) -> list[int]: ...
     def update(self, sql: str) -> int: ...
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Transactional(Protocol):
+    """A session that is always in a transaction, as in Python's DB-API."""
+
+    def commit(self) -> None: ...
+    def rollback(self) -> None: ...
 
 
 def parse_value(text: str) -> Value:
@@ -58,6 +66,12 @@ def execute(session: Session | None, words: list[str]) -> str:
             return str(session.update(sql))
         case ["close"]:
             session.close()
+        case ["begin"] if isinstance(session, Transactional):
+            pass
+        case ["commit"] if isinstance(session, Transactional):
+            session.commit()
+        case ["rollback"] if isinstance(session, Transactional):
+            session.rollback()
         case _:
             raise ValueError(f"unknown command {words[0]!r}")
     return ""

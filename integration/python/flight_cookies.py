@@ -1,9 +1,20 @@
 """A cookie jar for pyarrow, which has none. Copy this file into your project."""
 
 # docs:begin pyarrow-cookies
+import re
 import threading
+import time
+from email.utils import mktime_tz, parsedate_tz
 
 from pyarrow import flight
+
+
+def is_deletion(attributes: list[str]) -> bool:
+    settings = dict(a.lower().split("=", 1) for a in attributes if "=" in a)
+    if re.fullmatch(r"-?\d+", settings.get("max-age", "")):
+        return int(settings["max-age"]) <= 0
+    expires = parsedate_tz(settings.get("expires", ""))
+    return expires is not None and mktime_tz(expires) <= time.time()
 
 
 class CookieJar(flight.ClientMiddlewareFactory):
@@ -36,7 +47,7 @@ class CookieCall(flight.ClientMiddleware):
             pair, *attributes = (part.strip() for part in line.split(";"))
             name, _, value = pair.partition("=")
             with self.jar.lock:
-                if "max-age=0" in map(str.lower, attributes):
+                if is_deletion(attributes):
                     self.jar.cookies.pop(name, None)
                 else:
                     self.jar.cookies[name] = value

@@ -22,6 +22,11 @@ type Session interface {
 	Close() error
 }
 
+// A Commander is a Session with more commands than every client has.
+type Commander interface {
+	Command(command string, args []string) (answer string, err error)
+}
+
 // Serve answers commands from stdin until it ends. The program's arguments are
 // NAME=VALUE parameters that every connect command gets before its own.
 func Serve(connect func(uri string, params map[string]string) (Session, error)) {
@@ -69,6 +74,9 @@ func execute(s Session, command string, args []string) (string, error) {
 		return fmt.Sprint(count), err
 	case command == "close":
 		return "", s.Close()
+	}
+	if more, ok := s.(Commander); ok {
+		return more.Command(command, args)
 	}
 	return "", fmt.Errorf("unknown command %q with %d arguments", command, len(args))
 }

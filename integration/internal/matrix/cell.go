@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"slices"
 	"time"
 )
@@ -16,11 +17,16 @@ const cellTimeout = 2 * time.Minute
 type cell struct {
 	peer, mode string
 	needs      []string // arguments of install-peer.sh
-	// racy is set if the peer has the stock Go jar, which now and then drops a
-	// cookie whatever the server does. Such a cell gets three attempts.
-	racy bool
-	run  func(*trial)
+	// stockGoJar is set if the peer has the jar that now and then drops a cookie.
+	// The cell's servers are then watched, and a drop earns another attempt.
+	stockGoJar bool
+	// meaning says what a pass shows, if that is not that the peer works.
+	meaning string
+	run     func(*trial)
 }
+
+// maxAttempts bounds the attempts at a cell whose peer drops a cookie in each.
+const maxAttempts = 3
 
 type outcome string
 
@@ -33,7 +39,7 @@ const (
 type result struct {
 	peer, mode string
 	outcome    outcome
-	reason     string // why it did not run
+	reason     string // why it did not run, or what its pass means
 }
 
 func (r result) String() string {
@@ -50,16 +56,23 @@ func (c cell) evaluate(ctx context.Context, missing map[string]string) result {
 			return result{c.peer, c.mode, notRun, reason}
 		}
 	}
-	attempts := 1
-	if c.racy {
-		attempts = 3
-	}
-	for i := 1; i <= attempts && ctx.Err() == nil; i++ {
-		err := attempt(ctx, c.run)
-		if err == nil {
-			return result{c.peer, c.mode, pass, ""}
+	for i := 1; i <= maxAttempts && ctx.Err() == nil; i++ {
+		var watch *cookieWatch
+		if c.stockGoJar {
+			watch = new(cookieWatch)
 		}
-		log.Printf("%s %s, attempt %d of %d: %v", c.peer, c.mode, i, attempts, err)
+		err := attempt(ctx, func(t *trial) {
+			t.watch = watch
+			c.run(t)
+		})
+		if err == nil {
+			return result{c.peer, c.mode, pass, c.meaning}
+		}
+		if !watch.sawDrop() {
+			log.Printf("%s %s: %v", c.peer, c.mode, err)
+			break
+		}
+		log.Printf("%s %s, attempt %d of %d: the jar dropped a cookie, and so: %v", c.peer, c.mode, i, maxAttempts, err)
 	}
 	return result{c.peer, c.mode, fail, ""}
 }
@@ -69,7 +82,9 @@ type trial struct {
 	ctx      context.Context
 	dir      string // for temporary files
 	cleanups []func()
-	logs     []string // files with the standard error of its programs
+	logs     []string             // files with the standard error of its programs
+	watch    *cookieWatch         // nil unless the peer has the stock Go jar
+	servers  map[string]*exec.Cmd // by address
 }
 
 type failure struct{ error }
@@ -92,7 +107,7 @@ func attempt(ctx context.Context, f func(*trial)) (err error) {
 	}
 	defer os.RemoveAll(dir)
 	ctx, cancel := context.WithTimeout(ctx, cellTimeout)
-	t := &trial{ctx: ctx, dir: dir}
+	t := &trial{ctx: ctx, dir: dir, servers: map[string]*exec.Cmd{}}
 	defer func() {
 		cancel()
 		for _, cleanup := range slices.Backward(t.cleanups) {

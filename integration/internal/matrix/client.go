@@ -62,7 +62,11 @@ func (c *client) refused(pattern string, words ...string) {
 	}
 }
 
-func (c *client) connect(params ...string) { c.do(slices.Concat(c.connection, params)...) }
+func (c *client) connect(params ...string) {
+	words := slices.Concat(c.connection, params)
+	c.watch.connected(!slices.Contains(words, "cookies=off"))
+	c.do(words...)
+}
 
 // connectToArchive starts a session whose catalog is not the default.
 func (c *client) connectToArchive() {

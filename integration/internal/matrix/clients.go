@@ -76,27 +76,45 @@ func useOptions(c *client) {
 	c.do("set", "max_rows", "unset")
 }
 
-// expired returns a client whose session, in the catalog archive, has expired.
-// Nothing here must happen within the timeout, so a slow machine does no harm.
-func expired(t *trial, p clientPeer, mode string) *client {
-	const idle = 2 * time.Second
-	c := t.client(p, t.serve(mode, "--idle-timeout", idle.String()))
+// shortIdle is the idle timeout of a server whose sessions are meant to expire.
+// Nothing must happen within it, so a slow machine does no harm.
+const shortIdle = 2 * time.Second
+
+func outlastIdleTimeout() { time.Sleep(shortIdle * 7 / 4) }
+
+// expiring returns a client whose session, in the catalog archive, will expire
+// in outlastIdleTimeout.
+func expiring(t *trial, p clientPeer, mode string, flags ...string) *client {
+	c := t.client(p, t.serve(mode, append(flags, "--idle-timeout", shortIdle.String())...))
 	c.connectToArchive()
-	time.Sleep(idle * 7 / 4)
 	return c
 }
 
-// loseSession checks that a query in an expired session fails instead of
-// reading the default catalog, and that the client can go on.
+// loseSession checks that no query reads the default catalog after an expiry,
+// until the client sets an option or closes. With --on-loss reset, only the
+// first is refused.
 func loseSession(t *trial, p clientPeer, mode string) {
-	c := expired(t, p, mode)
-	c.refused(notFound, "query", selectIDs)
-	if p.staysLost {
-		c.refused(notFound, "query", selectIDs)
-		c.closeSession()
+	held, reset := expiring(t, p, mode), expiring(t, p, mode, "--on-loss", "reset")
+	outlastIdleTimeout()
+
+	held.refused(notFound, "query", selectIDs)
+	held.refused(notFound, "query", selectIDs)
+	held.refused(notFound, "update", "DELETE FROM orders")
+	if !p.catalogOnly && !p.staysLost {
+		held.do("set", "catalog", "string:archive")
+		held.want(archiveIDs, "query", selectIDs)
 	}
-	c.want(salesIDs, "query", selectIDs)
-	c.do("close")
+	held.closeSession()
+	held.want(salesIDs, "query", selectIDs)
+	held.do("close")
+
+	reset.refused(notFound, "query", selectIDs)
+	if p.staysLost {
+		reset.refused(notFound, "query", selectIDs)
+		reset.closeSession()
+	}
+	reset.want(salesIDs, "query", selectIDs)
+	reset.do("close")
 }
 
 // fromDataNode plans on one node and reads from another that shares only its key.

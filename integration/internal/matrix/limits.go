@@ -47,6 +47,10 @@ func jdbcLimits(t *trial, p clientPeer) {
 	c.connectToArchive()
 	c.do("set", "catalog", "string:sales") // Connection.setCatalog tells the server nothing.
 	c.want(archiveIDs, "query", selectIDs)
+	c.do("begin") // Nor do setAutoCommit and rollback.
+	c.want("10", "update", "DELETE FROM orders")
+	c.do("rollback")
+	c.want("", "query", selectIDs)
 	c.refused("Channel shutdown invoked", "close-unguarded")
 
 	c = t.client(p, t.tap(addr, hooks{request: func(message []byte) error {
@@ -104,8 +108,9 @@ func sortedCookies(header string) []string {
 }
 
 func goV18Limits(t *trial, p clientPeer) {
-	c := expired(t, p, "stateful")
-	// The deletion comes with a failed stream, and is lost each time.
+	c := expiring(t, p, "stateful")
+	outlastIdleTimeout()
+	// The marker of the loss comes with a failed stream, and the jar misses it each time.
 	c.refused(notFound, "set", "catalog", "string:archive")
 	c.refused(notFound, "set", "catalog", "string:archive")
 	c.closeSession()

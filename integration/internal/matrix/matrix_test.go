@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"google.golang.org/grpc/metadata"
 )
 
 // parrot is a driver that gives the same answer to every command.
@@ -31,20 +33,47 @@ func TestCellFailsOnAWrongAnswer(t *testing.T) {
 	}
 }
 
-func TestOnlyRacyCellsAreRetried(t *testing.T) {
-	for _, c := range []struct {
-		racy     bool
-		failures int
-		want     string
-	}{{false, 0, "pass"}, {false, 1, "fail"}, {true, 2, "pass"}, {true, 3, "fail"}} {
+func TestOnlyADroppedCookieIsRetried(t *testing.T) {
+	// Each attempt that fails has made a call that set the cookie, and then another call.
+	const method = "/arrow.flight.protocol.FlightService/"
+	for name, c := range map[string]struct {
+		stockGoJar, cookiesOn bool
+		setBy, nextSends      string
+		failures              int
+		want                  string
+	}{
+		"no failure":           {true, true, "DoAction", "old", 0, "pass"},
+		"two drops":            {true, true, "DoAction", "old", 2, "pass"},
+		"three drops":          {true, true, "DoAction", "old", 3, "fail"},
+		"the cookie came back": {true, true, "DoAction", "new", 1, "fail"},
+		"a unary call set it":  {true, true, "GetFlightInfo", "old", 1, "fail"},
+		"cookies are off":      {true, false, "DoAction", "old", 1, "fail"},
+		"another jar":          {false, true, "DoAction", "old", 1, "fail"},
+	} {
 		runs := 0
-		got := cell{peer: "p", mode: "m", racy: c.racy, run: func(t *trial) {
+		got := cell{peer: "p", mode: "m", stockGoJar: c.stockGoJar, run: func(t *trial) {
 			if runs++; runs <= c.failures {
+				t.watch.connected(c.cookiesOn)
+				t.watch.sawSuccess(method+c.setBy, metadata.Pairs("cookie", "lb=1; arrow_flight_session=old"), metadata.Pairs("set-cookie", "arrow_flight_session=new"))
+				t.watch.sawRequest(metadata.Pairs("cookie", "arrow_flight_session="+c.nextSends))
 				t.failf("on purpose")
 			}
 		}}.evaluate(t.Context(), nil)
 		if got.String() != "interop p m "+c.want {
-			t.Errorf("%+v: %s", c, got)
+			t.Errorf("%s: %s", name, got)
+		}
+	}
+}
+
+func TestAPoolFailsOnOneWrongConnection(t *testing.T) {
+	for answer, wantFailure := range map[string]bool{
+		archiveIDs + "\terror: session lost": false,
+		"error: session lost\t" + salesIDs:   true,
+		archiveIDs + "\t":                    true,
+	} {
+		err := attempt(t.Context(), func(t *trial) { pool{client: t.client(parrot("ok\t"+answer), "unused"), many: true}.readEach() })
+		if (err != nil) != wantFailure {
+			t.Errorf("%q gave %v", answer, err)
 		}
 	}
 }
@@ -64,7 +93,8 @@ func TestTableIsWrittenAndVerified(t *testing.T) {
 	if err := os.WriteFile(page, []byte("before\n"+tableBegin+tableEnd+"\nafter\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	results := []result{{"java", "stateful", pass, ""}, {"jdbc", "tickets", notRun, "why"}, {"java-server", "stateful", fail, ""}}
+	results := []result{{"java", "stateful", pass, ""}, {"jdbc", "tickets", notRun, "why"}, {"java-server", "stateful", fail, ""},
+		{"hikari", "limits", pass, "faults reproduced"}}
 	if verifyTable(page, results) == nil {
 		t.Error("an empty table passed as current")
 	}
@@ -72,7 +102,8 @@ func TestTableIsWrittenAndVerified(t *testing.T) {
 		t.Fatal(err)
 	}
 	text, _ := os.ReadFile(page)
-	for _, want := range []string{"before\n", "| `java` | pass |  |\n| `jdbc` |  | not run |\n", "| `java-server` | fail |\n", "after\n"} {
+	for _, want := range []string{"before\n", "| `java` | pass |  |\n| `jdbc` |  | not run |\n", "| `java-server` | fail |\n", "after\n",
+		"| `hikari` | faults reproduced |\n"} {
 		if !strings.Contains(string(text), want) {
 			t.Errorf("no %q in:\n%s", want, text)
 		}

@@ -14,8 +14,8 @@ type clientPeer struct {
 	closeDisconnects bool // closing the session closes the connection
 	followsLocations bool // it fetches an endpoint from the node that the endpoint names
 	bearer           bool // it logs in with a user name, and keeps the bearer token
-	// staysLost is set if the client misses the deletion of a lost session's
-	// cookie on a query, and so must reconnect.
+	// staysLost is set if the client misses the cookie that comes with the refusal
+	// of a query in a lost session, and so must reconnect.
 	staysLost bool
 
 	limits func(*trial, clientPeer) // shows the limits that docs/clients.md states
@@ -70,8 +70,9 @@ var serverPeers = []serverPeer{
 // allCells returns the matrix in the order of its output.
 func allCells() (cells []cell) {
 	for _, p := range clientPeers {
-		add := func(mode string, run func(*trial, clientPeer), needs ...string) {
-			cells = append(cells, cell{p.name, mode, append(needs, p.install), p.stockGoJar, func(t *trial) { run(t, p) }})
+		add := func(mode string, run func(*trial, clientPeer), needs ...string) *cell {
+			cells = append(cells, cell{peer: p.name, mode: mode, needs: append(needs, p.install), stockGoJar: p.stockGoJar, run: func(t *trial) { run(t, p) }})
+			return &cells[len(cells)-1]
 		}
 		for _, mode := range modes {
 			add(mode, func(t *trial, p clientPeer) {
@@ -86,16 +87,31 @@ func allCells() (cells []cell) {
 		if p.bearer {
 			add("bearer", withBearer)
 		}
-		if p.limits != nil {
-			add("limits", p.limits)
+		if p.name == "jdbc" {
+			add("headers", jdbcHeaders)
+			add("cap", jdbcUnderCap)
 		}
-		cells = append(cells, cell{peer: p.name, mode: "check-client", needs: []string{p.install}, run: func(t *trial) { checkClient(t, p) }})
+		if p.limits != nil {
+			add("limits", p.limits).meaning = "faults reproduced"
+		}
+		add("check-client", checkClient).meaning = "as published"
+	}
+	for _, p := range poolPeers {
+		for _, mode := range modes {
+			cells = append(cells, cell{peer: p.name, mode: mode, needs: []string{p.install}, run: func(t *trial) { p.liveLong(t, mode) }})
+		}
+		if p.transactions {
+			cells = append(cells, cell{peer: p.name, mode: "transactions", needs: []string{p.install}, run: p.useTransactions})
+		}
 	}
 	var checks []cell
 	for _, p := range serverPeers {
 		needs := []string{p.install}
-		cells = append(cells, cell{p.name, p.mode, needs, false, p.runScenario})
-		checks = append(checks, cell{p.name, "check-" + p.mode, needs, false, p.findFaults})
+		cells = append(cells, cell{peer: p.name, mode: p.mode, needs: needs, run: p.runScenario})
+		if p.mode == "stateful" {
+			checks = append(checks, cell{peer: p.name, mode: "restore", needs: needs, run: p.restoreJar})
+		}
+		checks = append(checks, cell{peer: p.name, mode: "check-" + p.mode, needs: needs, meaning: "faults reproduced", run: p.findFaults})
 	}
 	checks = append(checks, cell{peer: "pyarrow-server", mode: "no-sessions", needs: []string{"python"}, run: findNoSessions})
 	return slices.Concat(cells, checks)

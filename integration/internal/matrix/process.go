@@ -47,22 +47,40 @@ func (t *trial) logTails() string {
 
 // server starts a server that announces its address, and returns that.
 func (t *trial) server(argv ...string) string {
-	out := t.start(t.command(argv...))
+	cmd := t.command(argv...)
+	out := t.start(cmd)
 	out.Scan()
 	addr, ok := strings.CutPrefix(out.Text(), "Server listening on ")
 	if !ok {
 		t.failf("%s did not start: its first line is %q", argv[0], out.Text())
 	}
+	t.servers[addr] = cmd
 	return addr
 }
 
 // serve starts "flightsession serve". The servers of one trial share a key.
+// If the trial watches cookies, the address is that of a tap before the server.
 func (t *trial) serve(mode string, flags ...string) string {
+	addr := t.serveAt("127.0.0.1:0", mode, flags)
+	if t.watch != nil {
+		return t.tap(addr, hooks{watch: t.watch}).addr
+	}
+	return addr
+}
+
+// restart kills the server at addr, and starts another in its place.
+func (t *trial) restart(addr, mode string, flags ...string) {
+	t.must(t.servers[addr].Process.Kill())
+	_ = t.servers[addr].Wait() // It was killed.
+	t.serveAt(addr, mode, flags)
+}
+
+func (t *trial) serveAt(addr, mode string, flags []string) string {
 	keys := filepath.Join(t.dir, "keys")
 	if _, err := os.Stat(keys); err != nil {
 		t.file("keys", []byte(session.NewKey().Reveal()))
 	}
-	argv := []string{tool("go/flightsession"), "serve", "--listen", "127.0.0.1:0", "--mode", mode, "--key-file", keys}
+	argv := []string{tool("go/flightsession"), "serve", "--listen", addr, "--mode", mode, "--key-file", keys}
 	return t.server(append(argv, flags...)...)
 }
 

@@ -5,9 +5,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/apache/arrow/go/v16/arrow/flight"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
 	"github.com/flightsession/flightsession/integration"
+	"github.com/flightsession/flightsession/middleware"
 )
 
 // runScenario runs our scenario client, which ends in a new session after a
@@ -22,6 +26,37 @@ func (p serverPeer) runScenario(t *trial) {
 	}
 	if sent := tap.cookies("DoAction"); !strings.Contains(sent, "balancer=1") || !strings.Contains(sent, "arrow_flight_session") {
 		t.failf("the jar did not send both cookies")
+	}
+}
+
+// restoreJar loses a session on the server, and has middleware.Jar hold the loss
+// and then restore the options.
+func (p serverPeer) restoreJar(t *trial) {
+	addr := t.server(p.argv...)
+	connect := func(jar *middleware.Jar) flight.Client {
+		client, err := flight.NewClientWithMiddleware(addr, nil, []flight.ClientMiddleware{jar.Client()}, grpc.WithTransportCredentials(insecure.NewCredentials()))
+		t.must(err)
+		t.cleanup(func() { client.Close() })
+		return client
+	}
+	jar := &middleware.Jar{HoldOnLoss: true}
+	client := connect(jar)
+	options, err := flight.NewSessionOptionValues(map[string]any{"catalog": "archive"})
+	t.must(err)
+	_, err = client.SetSessionOptions(t.ctx, &flight.SetSessionOptionsRequest{SessionOptions: options})
+	t.must(err)
+	_, err = connect(jar.Clone()).CloseSession(t.ctx, &flight.CloseSessionRequest{})
+	t.must(err)
+
+	_, found := client.GetSessionOptions(t.ctx, &flight.GetSessionOptionsRequest{})
+	_, held := client.GetFlightInfo(t.ctx, &flight.FlightDescriptor{})
+	if !middleware.IsSessionLost(found) || !middleware.IsSessionLost(held) {
+		t.failf("the calls after a loss gave %v, and then %v", found, held)
+	}
+	jar.Restore()
+	restored, err := client.GetSessionOptions(t.ctx, &flight.GetSessionOptionsRequest{})
+	if restored.GetSessionOptions()["catalog"].GetStringValue() != "archive" {
+		t.failf("after Restore the options are %v, %v", restored, err)
 	}
 }
 

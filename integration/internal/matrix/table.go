@@ -16,7 +16,7 @@ const (
 // table lays results out with a row for each peer and a column for each mode.
 func table(results []result) string {
 	var peers, modes []string
-	outcomes := map[[2]string]outcome{}
+	outcomes := map[[2]string]string{}
 	for _, r := range results {
 		if !slices.Contains(peers, r.peer) {
 			peers = append(peers, r.peer)
@@ -24,7 +24,10 @@ func table(results []result) string {
 		if !slices.Contains(modes, r.mode) {
 			modes = append(modes, r.mode)
 		}
-		outcomes[[2]string{r.peer, r.mode}] = r.outcome
+		outcomes[[2]string{r.peer, r.mode}] = string(r.outcome)
+		if r.outcome == pass && r.reason != "" {
+			outcomes[[2]string{r.peer, r.mode}] = r.reason
+		}
 	}
 	var b strings.Builder
 	fmt.Fprintf(&b, "| Peer | %s |\n|%s\n", strings.Join(modes, " | "), strings.Repeat("---|", len(modes)+1))
@@ -49,15 +52,19 @@ func withTables(path string, results []result) (old, updated string, err error) 
 	if !ok {
 		return "", "", fmt.Errorf("%s has no table markers", path)
 	}
-	var clients, servers []result
+	var clients, pools, servers []result
 	for _, r := range results {
-		if strings.HasSuffix(r.peer, "-server") {
+		switch {
+		case strings.HasSuffix(r.peer, "-server"):
 			servers = append(servers, r)
-		} else {
+		case slices.ContainsFunc(poolPeers, func(p poolPeer) bool { return p.name == r.peer }):
+			pools = append(pools, r)
+		default:
 			clients = append(clients, r)
 		}
 	}
-	tables := "\nTheir clients, our server:\n\n" + table(clients) + "\nOur client, their servers:\n\n" + table(servers) + "\n"
+	tables := "\nTheir clients, our server:\n\n" + table(clients) + "\nPools and long-lived clients, our server:\n\n" + table(pools) +
+		"\nOur client, their servers:\n\n" + table(servers) + "\n"
 	return string(content), before + tableBegin + tables + tableEnd + after, nil
 }
 

@@ -25,10 +25,11 @@ type tap struct {
 	seen map[string][]metadata.MD // by the method's short name
 }
 
-// hooks let a tap imitate another server. Either may be nil.
+// hooks let a tap imitate another server, or report on cookies. Any may be nil.
 type hooks struct {
 	header  func(metadata.MD)          // edits the response headers
 	request func(message []byte) error // may fail a call on its first message
+	watch   *cookieWatch
 }
 
 func (t *trial) dial(addr string) *grpc.ClientConn {
@@ -70,6 +71,7 @@ func (p *tap) forward(_ any, down grpc.ServerStream) error {
 	p.mu.Lock()
 	p.seen[path.Base(method)] = append(p.seen[path.Base(method)], md)
 	p.mu.Unlock()
+	p.hooks.watch.sawRequest(md)
 
 	first := new(emptypb.Empty)
 	firstErr := down.RecvMsg(first)
@@ -90,7 +92,8 @@ func (p *tap) forward(_ any, down grpc.ServerStream) error {
 		}
 		_ = up.CloseSend()
 	}()
-	if header, _ := up.Header(); header != nil {
+	header, _ := up.Header()
+	if header != nil {
 		if p.hooks.header != nil {
 			p.hooks.header(header)
 		}
@@ -98,7 +101,9 @@ func (p *tap) forward(_ any, down grpc.ServerStream) error {
 			return err
 		}
 	}
-	err = relay(up, down)
+	if err = relay(up, down); err == nil {
+		p.hooks.watch.sawSuccess(method, md, metadata.Join(header, up.Trailer()))
+	}
 	down.SetTrailer(up.Trailer())
 	return err
 }

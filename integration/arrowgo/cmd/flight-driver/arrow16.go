@@ -18,12 +18,6 @@ type (
 
 var batch = (*flight.Reader).Record
 
-func dialWithOurJar(addr string, creds grpc.DialOption) (*sqlClient, *middleware.Jar, error) {
-	jar := new(middleware.Jar)
-	client, err := dialWith(jar, addr, creds)
-	return client, jar, err
-}
-
 func dialWith(jar *middleware.Jar, addr string, creds grpc.DialOption) (*sqlClient, error) {
 	return flightsql.NewClient(addr, nil, []flight.ClientMiddleware{jar.Client()}, creds)
 }

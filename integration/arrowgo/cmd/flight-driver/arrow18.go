@@ -18,14 +18,6 @@ type (
 
 var batch = (*flight.Reader).RecordBatch
 
-func dialWithOurJar(addr string, creds grpc.DialOption) (*sqlClient, *middleware.Jar, error) {
-	// docs:begin go-flightsession
-	jar := new(middleware.Jar)
-	client, err := flightsql.NewClient(addr, nil, []flight.ClientMiddleware{jar.Client()}, creds)
-	// docs:end
-	return client, jar, err
-}
-
 func dialWith(jar *middleware.Jar, addr string, creds grpc.DialOption) (*sqlClient, error) {
 	return flightsql.NewClient(addr, nil, []flight.ClientMiddleware{jar.Client()}, creds)
 }

@@ -40,7 +40,8 @@ func connect(uri string, params map[string]string) (driver.Session, error) {
 	}
 	s := &session{ctx: context.Background(), addr: u.Host, creds: grpc.WithTransportCredentials(creds)}
 	if params["jar"] == "flightsession" {
-		s.client, s.jar, err = dialWithOurJar(s.addr, s.creds)
+		s.jar = new(middleware.Jar)
+		s.client, err = dialWith(s.jar, s.addr, s.creds)
 	} else {
 		s.client, err = dialWithStockJar(s.addr, s.creds)
 	}

@@ -1,0 +1,141 @@
+// Command sql-driver drives a database/sql pool for the interoperability matrix.
+// The pool is on arrow-go's driver, or with the parameter driver=adbc on ADBC's.
+// Neither can set a session option, so the parameter headers holds the options.
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"net/url"
+	"strings"
+
+	adbcflight "github.com/apache/arrow-adbc/go/adbc/driver/flightsql"
+	"github.com/apache/arrow-adbc/go/adbc/sqldriver"
+	_ "github.com/apache/arrow-go/v18/arrow/flight/flightsql/driver"
+	"github.com/apache/arrow-go/v18/arrow/memory"
+
+	"github.com/flightsession/flightsession/integration/internal/driver"
+)
+
+const poolSize = 3
+
+func main() {
+	// ADBC's own registration takes the name that arrow-go's driver has.
+	sql.Register("adbc", sqldriver.Driver{Driver: adbcflight.NewDriver(memory.DefaultAllocator)})
+	driver.Serve(connect)
+}
+
+func connect(uri string, params map[string]string) (driver.Session, error) {
+	open := openArrowGo
+	if params["driver"] == "adbc" {
+		open = openADBC
+	}
+	db, err := open(uri, params["headers"])
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxIdleConns(poolSize)
+	return &pool{db: db}, nil
+}
+
+func openArrowGo(uri, headers string) (*sql.DB, error) {
+	return sql.Open("flightsql", uri+"?"+headers)
+}
+
+func openADBC(uri, headers string) (*sql.DB, error) {
+	values, err := url.ParseQuery(headers)
+	if err != nil {
+		return nil, err
+	}
+	dsn := "uri=" + uri
+	for name := range values {
+		dsn += ";adbc.flight.sql.rpc.call_header." + name + "=" + values.Get(name)
+	}
+	return sql.Open("adbc", dsn)
+}
+
+type pool struct {
+	db *sql.DB
+	tx *sql.Tx // nil outside a transaction
+}
+
+// A runner is a pool, one of its connections, or a transaction.
+type runner interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
+func (p *pool) current() runner {
+	if p.tx != nil {
+		return p.tx
+	}
+	return p.db
+}
+
+var errNoActions = errors.New("database/sql has no session actions")
+
+func (*pool) Set(string, any) error   { return errNoActions }
+func (*pool) Get(string) (any, error) { return nil, errNoActions }
+func (p *pool) Close() error          { return p.db.Close() }
+
+func (p *pool) Query(sql string) ([]string, error) { return firstColumn(p.current(), sql) }
+
+func firstColumn(r runner, query string) (column []string, err error) {
+	rows, err := r.QueryContext(context.Background(), query)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var value string
+		if err := rows.Scan(&value); err != nil {
+			return nil, err
+		}
+		column = append(column, value)
+	}
+	return column, rows.Err()
+}
+
+func (p *pool) Update(sql string) (int64, error) {
+	result, err := p.current().ExecContext(context.Background(), sql)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+func (p *pool) Command(command string, args []string) (answer string, err error) {
+	switch tx := p.tx; {
+	case command == "query-each" && len(args) == 1:
+		return p.queryEach(args[0])
+	case command == "begin":
+		p.tx, err = p.db.Begin()
+		return "", err
+	case command == "commit" && tx != nil:
+		p.tx = nil
+		return "", tx.Commit()
+	case command == "rollback" && tx != nil:
+		p.tx = nil
+		return "", tx.Rollback()
+	}
+	return "", errors.New("cannot run the command " + command)
+}
+
+// queryEach borrows every connection of the pool at once, and runs a query on each.
+func (p *pool) queryEach(query string) (string, error) {
+	var answers []string
+	for range poolSize {
+		conn, err := p.db.Conn(context.Background())
+		if err != nil {
+			return "", err
+		}
+		defer conn.Close()
+		if column, err := firstColumn(conn, query); err != nil {
+			answers = append(answers, "error: "+strings.Join(strings.Fields(err.Error()), " "))
+		} else {
+			answers = append(answers, strings.Join(column, ","))
+		}
+	}
+	return strings.Join(answers, "\t"), nil
+}
