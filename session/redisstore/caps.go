@@ -23,6 +23,11 @@ const (
 	admissionLife = 4 * time.Second
 )
 
+// maxCappedWrites is how many of a Store's writes seek room at once. The rest of
+// a storm waits its turn before it starts, or each write would use up its
+// admissionLife behind the others, and have to begin again.
+const maxCappedWrites = 3 * maxSurveyed
+
 // swapInTurn stores w if there is room. asked is a time, read on the record's
 // node before this call.
 func (s *Store) swapInTurn(ctx context.Context, w write, asked time.Time, total, perOwner int) (outcome string, err error) {

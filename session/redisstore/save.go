@@ -52,6 +52,12 @@ func (s *Store) SaveWithin(ctx context.Context, key string, r session.Record, pr
 	admission := admitAny
 	if r.Owner != "" && (total > 0 || perOwner > 0) {
 		admission = admitAsk
+		select {
+		case s.cappedWrites <- struct{}{}:
+			defer func() { <-s.cappedWrites }()
+		case <-ctx.Done():
+			return failure("save", ctx.Err())
+		}
 	}
 	for {
 		w := write{id: rand.Text(), key: key, record: r, prevRev: prevRev}

@@ -32,9 +32,11 @@ type Config struct {
 // [session.BatchLoader]. It is safe for concurrent use, and does no work
 // between calls.
 type Store struct {
-	client  valkey.Client
-	layout  layout
-	waiting waitingRoom
+	client valkey.Client
+	layout layout
+
+	cappedWrites chan struct{} // has an element for each that is under way
+	waiting      waitingRoom
 
 	reconnecting sync.Mutex
 	reconnected  time.Time // guarded by reconnecting
@@ -61,7 +63,11 @@ func New(client valkey.Client, cfg Config) (*Store, error) {
 	if strings.ContainsAny(cfg.Prefix, "{}") {
 		return nil, fmt.Errorf("redisstore: the prefix %q has a brace, which would change the keys' cluster slots", cfg.Prefix)
 	}
-	return &Store{client: client, layout: newLayout(cmp.Or(cfg.Prefix, "flightsession"))}, nil
+	return &Store{
+		client:       client,
+		layout:       newLayout(cmp.Or(cfg.Prefix, "flightsession")),
+		cappedWrites: make(chan struct{}, maxCappedWrites),
+	}, nil
 }
 
 // Save implements [session.Store] with one script.
