@@ -50,6 +50,7 @@ type Conn struct {
 	db        uintptr
 	ctx       context.Context // of the running operation
 	busySince time.Time
+	rollbacks int
 }
 
 // conns leads SQLite's callbacks from a database handle to its *Conn.
@@ -73,6 +74,7 @@ func Open(path string) (*Conn, error) {
 		conns.Store(c.db, c)
 		lib.Xsqlite3_progress_handler(c.tls, c.db, stepsPerCheck, callback(shouldStop), c.db)
 		lib.Xsqlite3_busy_handler(c.tls, c.db, callback(shouldRetry), c.db)
+		lib.Xsqlite3_rollback_hook(c.tls, c.db, callback(countRollback), c.db)
 		lib.Xsqlite3_set_authorizer(c.tls, c.db, callback(authorize), c.db)
 		// VACUUM INTO attaches its target, so this stops that too.
 		lib.Xsqlite3_limit(c.tls, c.db, lib.SQLITE_LIMIT_ATTACHED, 0)
@@ -174,6 +176,8 @@ func shouldRetry(_ *libc.TLS, db uintptr, tries int32) int32 {
 	time.Sleep(busyPoll)
 	return libc.Bool32(c.stopped() == nil && time.Since(c.busySince) < busyTimeout)
 }
+
+func countRollback(_ *libc.TLS, db uintptr) { connOf(db).rollbacks++ }
 
 // authorize refuses pragma_optimize, by which a query that SQLite calls read-only would write.
 func authorize(_ *libc.TLS, _ uintptr, action int32, name, _, _, _ uintptr) int32 {

@@ -3,6 +3,8 @@ package sqlite
 import (
 	"context"
 	"errors"
+
+	lib "modernc.org/sqlite/lib"
 )
 
 // ErrWrites is what Query returns for a statement that is not only a query.
@@ -13,6 +15,9 @@ var ErrWrites = errors.New("the statement writes")
 type Rows struct {
 	statement statement
 	finished  bool
+	// uncommitted means that the rows read so far may show writes that a rollback would undo.
+	uncommitted bool
+	rollbacks   int // the connection's, at the last batch
 }
 
 // A Batch is the next part of a result.
@@ -39,7 +44,7 @@ func (c *Conn) Query(ctx context.Context, query string, arguments []any) (rows *
 		}
 		c.users.Add(1)
 		rows = &Rows{statement: s}
-		return nil
+		return rows.checkRollback()
 	})
 	return rows, err
 }
@@ -48,6 +53,9 @@ func (c *Conn) Query(ctx context.Context, query string, arguments []any) (rows *
 // the last row it returns none. It must not be called by two goroutines at once.
 func (r *Rows) Next(ctx context.Context, maxRows, maxBytes int) (batch Batch, err error) {
 	err = r.statement.do(ctx, func() error {
+		if err := r.checkRollback(); err != nil {
+			return err
+		}
 		for !r.finished && len(batch.Rows) < maxRows && batch.Bytes < maxBytes {
 			row, err := r.statement.step()
 			if r.finished = row == nil; err != nil {
@@ -62,6 +70,17 @@ func (r *Rows) Next(ctx context.Context, maxRows, maxBytes int) (batch Batch, er
 		return nil
 	})
 	return batch, err
+}
+
+// checkRollback fails a result that a rollback has cut in two. SQLite would go on
+// with the rows as they were before the transaction.
+func (r *Rows) checkRollback() error {
+	c := r.statement.Conn
+	if r.uncommitted && r.rollbacks != c.rollbacks && !r.finished {
+		return errAborted
+	}
+	r.uncommitted, r.rollbacks = lib.Xsqlite3_txn_state(c.tls, c.db, 0) == lib.SQLITE_TXN_WRITE, c.rollbacks
+	return nil
 }
 
 // Select runs another query on the same state of the database.

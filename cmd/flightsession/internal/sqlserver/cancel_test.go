@@ -80,3 +80,23 @@ func TestAHalfReadResultDoesNotHideLaterWrites(t *testing.T) {
 	c.want(t, count, "11")
 	ft.OK(t, c.exec("DELETE FROM orders"))
 }
+
+func TestARollbackFailsAHalfReadResultOfItsWrites(t *testing.T) {
+	c := start(t, sqlserver.Config{}).client()
+	for _, end := range []string{"ROLLBACK", "COMMIT"} {
+		ft.OK(t, c.exec("BEGIN;"+upTo(40000)+"INSERT INTO orders (item) SELECT 'x' FROM n"))
+		reader := ft.Must(c.sql.DoGet(c.Ctx, ft.Must(c.sql.Execute(c.Ctx, "SELECT zeroblob(1500) FROM orders")).Endpoint[0].Ticket))
+		defer reader.Release()
+		ft.OK(t, c.exec(end))
+		var rows int64
+		for reader.Next() {
+			rows += reader.Record().NumRows()
+		}
+		if end == "ROLLBACK" {
+			ft.WantError(t, reader.Err(), "rolled back")
+		} else {
+			ft.OK(t, reader.Err())
+			ft.Equal(t, rows, 40012)
+		}
+	}
+}

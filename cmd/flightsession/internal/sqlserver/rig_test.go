@@ -2,6 +2,7 @@ package sqlserver_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -33,7 +34,7 @@ type server struct {
 }
 
 func start(t *testing.T, cfg sqlserver.Config) server {
-	cfg.Session.Logger = slog.New(slog.DiscardHandler)
+	cfg.Session.Logger = cmp.Or(cfg.Session.Logger, slog.New(slog.DiscardHandler))
 	listener := ft.Must(net.Listen("tcp", "127.0.0.1:0"))
 	s := server{ft.Must(sqlserver.New(cfg)), t, listener.Addr().String()}
 	go s.Serve(listener) //nolint:errcheck // Calls would fail too.
