@@ -105,6 +105,9 @@ func loseSession(t *trial, p clientPeer, mode string) {
 		held.want(archiveIDs, "query", selectIDs)
 	}
 	held.closeSession()
+	if p.hoardsCookies && mode == "stateless" {
+		held.connect() // By now it would put its first token first; cpp22Limits shows that.
+	}
 	held.want(salesIDs, "query", selectIDs)
 	held.do("close")
 

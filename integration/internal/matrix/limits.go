@@ -129,4 +129,17 @@ func cpp22Limits(t *trial, p clientPeer) {
 	if n := strings.Count(tap.cookies("DoGet"), "arrow_flight_session="); n <= sets {
 		t.failf("the client sent %d tokens, want every one that it got", n)
 	}
+
+	// As copies of any cookie pile up, the client now and then reverses their
+	// order, and the server reads the oldest token.
+	c = t.client(p, t.tap(t.serve("stateless"), hooks{header: func(md metadata.MD) { md.Append("set-cookie", "lb=1") }}).addr)
+	c.connectToArchive()
+	c.do("set", "catalog", "string:sales")
+	const queries = 20
+	for range queries {
+		if rows, _ := c.send("query", selectIDs); rows == archiveIDs {
+			return
+		}
+	}
+	t.failf("none of %d queries ran on the older token", queries)
 }

@@ -17,6 +17,9 @@ type clientPeer struct {
 	// staysLost is set if the client misses the cookie that comes with the refusal
 	// of a query in a lost session, and so must reconnect.
 	staysLost bool
+	// hoardsCookies is set if the client sends every token that it ever got, in an
+	// order that changes once they are many.
+	hoardsCookies bool
 
 	limits func(*trial, clientPeer) // shows the limits that docs/clients.md states
 }
@@ -42,7 +45,7 @@ var clientPeers = []clientPeer{
 		stockGoJar: true, closeDisconnects: true, followsLocations: true, bearer: true},
 	{name: "pyarrow", install: "python", argv: python("pyarrow_driver.py")},
 	{name: "cpp-23", install: "cpp-23", argv: []string{tool("cpp-23/driver")}},
-	{name: "cpp-22", install: "cpp-22", argv: []string{tool("cpp-22/driver")}, limits: cpp22Limits},
+	{name: "cpp-22", install: "cpp-22", argv: []string{tool("cpp-22/driver")}, limits: cpp22Limits, hoardsCookies: true},
 	{name: "go-v16", install: "arrow-go", argv: []string{tool("arrow-go/flight-driver-v16")}, stockGoJar: true},
 	{name: "go-v18", install: "arrow-go", argv: []string{tool("arrow-go/flight-driver")}, stockGoJar: true, limits: goV18Limits},
 	{name: "go-flightsession", install: "arrow-go", argv: []string{tool("arrow-go/flight-driver")}, params: []string{"jar=flightsession"}},
