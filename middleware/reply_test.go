@@ -1,0 +1,116 @@
+package middleware_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/apache/arrow/go/v16/arrow/flight"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/middleware"
+	"github.com/flightsession/flightsession/session"
+)
+
+func TestManyWritesSendOneCookieWhateverLooksAtTheContext(t *testing.T) {
+	c := ft.Start(t, ft.Config{Stateless: true}).Dial()
+	r := c.Do(func(ctx context.Context) error {
+		for i := range int64(5) {
+			if method, _ := grpc.Method(ctx); !strings.HasSuffix(method, "/GetFlightInfo") {
+				return errors.New("the method is " + method)
+			}
+			_, err := grpc.ClientSupportedCompressors(ctx)
+			if err := errors.Join(err, grpc.SetHeader(ctx, metadata.Pairs("other", "x")), ft.Put(ctx, "n", i)); err != nil {
+				return err
+			}
+		}
+		return errors.Join(grpc.SetSendCompressor(ctx, "identity"), grpc.SendHeader(ctx, nil))
+	})
+	ft.OK(t, r.Err)
+	ft.Equal(t, r.Header["set-cookie"], []string{r.Cookie()})
+	ft.Equal(t, c.With("cookie", r.Cookie()).Options()["n"], any(int64(4)))
+}
+
+func TestOnlyAHandlersChangeStopsARetry(t *testing.T) {
+	retrying := grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 2,
+		"initialBackoff": "0.01s", "maxBackoff": "0.01s", "backoffMultiplier": 1, "retryableStatusCodes": ["UNAVAILABLE"]}}]}`)
+	failingOnce := func(first func(context.Context) error) func(context.Context) error {
+		var attempts atomic.Int64
+		return func(ctx context.Context) error {
+			if attempts.Add(1) > 1 {
+				return nil
+			}
+			return cmp.Or(first(ctx), status.Error(codes.Unavailable, "try again"))
+		}
+	}
+	nothing := func(context.Context) error { return nil }
+	ft.BothModesOnFakeTime(t, func(t *testing.T, cfg ft.Config) {
+		cfg.Session.IdleTimeout, cfg.SQL.Transport.Start = time.Minute, middleware.StartOnUnary
+		s := ft.Start(t, cfg)
+		c := s.DialWith(nil, retrying)
+		started := c.Do(failingOnce(nothing))
+		ft.OK(t, started.Err)
+		if !cfg.Stateless {
+			ft.Equal(t, ft.Must(s.Manager.Count(t.Context())), 1)
+		}
+		handshake := failingOnce(nothing)
+		ft.OK(t, c.Handling(func(s ft.Stream) error { return handshake(s.Context()) }).Shake().Err)
+
+		time.Sleep(30 * time.Second) // The idle clock is now due.
+		ft.OK(t, c.With("cookie", started.Cookie()).Do(failingOnce(nothing)).Err)
+
+		changed := c.Do(failingOnce(func(ctx context.Context) error { return ft.Put(ctx, "a", "x") }))
+		ft.WantCode(t, changed.Err, codes.Unavailable)
+		ft.Equal(t, c.With("cookie", changed.Header["set-cookie"][0]).Options()["a"], "x")
+	})
+}
+
+func TestABearerTokenThatIsNotASessionsGoesToTheServersOwnCheck(t *testing.T) {
+	ft.FakeTime(t, func(t *testing.T) {
+		const jwt = "Bearer eyJhbGciOiJub25lIn0.eyJzdWIiOiJ1c2VyIn0.c2ln"
+		var cfg ft.Config
+		cfg.Session.UnclaimedTimeout, cfg.SQL.TicketKeys = time.Second, []session.Key{session.NewKey()}
+		cfg.SQL.Transport.Bearer = func(ctx context.Context) (string, error) {
+			if slices.Contains(metadata.ValueFromIncomingContext(ctx, "authorization"), jwt) {
+				return "user", nil
+			}
+			return "", errors.New("the signature is wrong")
+		}
+		s := ft.Start(t, cfg)
+		c := s.Dial()
+		ft.Equal(t, ft.Must(c.With("authorization", jwt).State()).Principal, "user")
+		ft.WantCode(t, c.With("authorization", jwt+"x").Do(nil).Err, codes.Unauthenticated, "signature")
+		login := func() ft.Client {
+			return c.With("authorization", c.With("authorization", jwt).Shake().Header["authorization"][0])
+		}
+		first := login()
+		first.Set("a", "x")
+
+		// JDBC logs in again to read at a named location, and then forgets that login.
+		ft.OK(t, login().Redeem(ft.Must(first.Plan(nil)), func(context.Context) error { return nil }).Err)
+		time.Sleep(3 * time.Second)
+		ft.Equal(t, ft.Must(s.Manager.Count(t.Context())), 1)
+		first.End()
+		ft.Equal(t, middleware.IsSessionLost(first.Do(nil).Err), true)
+	})
+}
+
+func TestAMethodWithNoFirstSlashIsStillAuthenticated(t *testing.T) {
+	var cfg ft.Config
+	cfg.SQL.Transport.Bearer = func(context.Context) (string, error) { return "", errors.New("log in") }
+	c := ft.Start(t, cfg).Dial()
+	stream := ft.Must(c.Conn.NewStream(c.Ctx, &grpc.StreamDesc{ServerStreams: true}, "arrow.flight.protocol.FlightService/ListFlights"))
+	_ = stream.SendMsg(&flight.Criteria{})
+	// Later releases of gRPC refuse such a name themselves.
+	code := status.Code(stream.RecvMsg(new(flight.FlightInfo)))
+	ft.Equal(t, code == codes.Unauthenticated || code == codes.Unimplemented, true)
+}
