@@ -115,7 +115,7 @@ func FuzzTicket(f *testing.F) {
 			t.Fatalf("got the snapshot %q with the error %v", snapshot, err)
 		}
 		s := &record.Session{Principal: "user"}
-		ticket, _ := tickets.seal(s, input)
+		ticket, _ := tickets.seal(origin{session: s}, input)
 		if payload, snapshot, err := tickets.Open(ticket); err != nil || snapshot != string(s.Encode(record.Sealed)) || !bytes.Equal(payload, input) {
 			t.Fatalf("got %q, %q, %v", payload, snapshot, err)
 		}

@@ -27,12 +27,12 @@ type recentTicket struct {
 
 // sealAsBefore is seal, except that the same session and payload get the same
 // ticket for the first half of its life.
-func (t *tickets) sealAsBefore(s *record.Session, payload []byte) (ticket []byte, expires int64) {
-	lasting := *s
+func (t *tickets) sealAsBefore(from origin, payload []byte) (ticket []byte, expires int64) {
+	lasting := *from.session
 	lasting.Used, lasting.Unclaimed = 0, false // These change while a client only polls.
-	key := sha256.Sum256(appendContents(nil, &lasting, payload, 0))
+	key := sha256.Sum256(appendContents(nil, origin{&lasting, from.headers}, payload, 0))
 	r := t.polled.find(key, record.Now()+t.lifetime.Milliseconds()/2, func() (r recentTicket) {
-		r.text, r.expires = t.seal(s, payload)
+		r.text, r.expires = t.seal(from, payload)
 		return r
 	})
 	return r.text, r.expires

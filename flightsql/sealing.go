@@ -10,7 +10,6 @@ import (
 
 	"github.com/flightsession/flightsession/internal/engine"
 	"github.com/flightsession/flightsession/internal/flightmsg"
-	"github.com/flightsession/flightsession/internal/record"
 )
 
 // This file finds the tickets in a handler's responses, and seals them.
@@ -31,7 +30,7 @@ func field(m protoreflect.Message, number protoreflect.FieldNumber) protoreflect
 }
 
 // A sealer makes the sealed ticket for a handler's own, and says when it expires.
-type sealer func(s *record.Session, payload []byte) (ticket []byte, expires int64)
+type sealer func(from origin, payload []byte) (ticket []byte, expires int64)
 
 // sealResponse returns a FlightInfo or PollInfo with its tickets sealed. It changes
 // only copies, since the handler may keep the original for other callers.
@@ -48,25 +47,25 @@ func (t *tickets) sealResponse(ctx context.Context, response any) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch m := message.ProtoReflect(); {
+	switch m, from := message.ProtoReflect(), (origin{s, call.Headers.Options}); {
 	case !m.IsValid():
 	case m.Descriptor().Name() == "FlightInfo":
-		return t.sealInfo(m, s, t.seal).Interface(), nil
+		return t.sealInfo(m, from, t.seal).Interface(), nil
 	case m.Descriptor().Name() == "PollInfo" && m.Has(field(m, pollInfoInfo)):
-		info := t.sealInfo(m.Get(field(m, pollInfoInfo)).Message(), s, t.sealAsBefore)
+		info := t.sealInfo(m.Get(field(m, pollInfoInfo)).Message(), from, t.sealAsBefore)
 		return with(m, pollInfoInfo, protoreflect.ValueOfMessage(info)).Interface(), nil
 	}
 	return response, nil
 }
 
-func (t *tickets) sealInfo(info protoreflect.Message, s *record.Session, seal sealer) protoreflect.Message {
+func (t *tickets) sealInfo(info protoreflect.Message, from origin, seal sealer) protoreflect.Message {
 	endpoints := info.Get(field(info, flightInfoEndpoint)).List()
 	sealed := info.NewField(field(info, flightInfoEndpoint))
 	for i := range endpoints.Len() {
 		endpoint := endpoints.Get(i).Message()
 		ticket := endpoint.Get(field(endpoint, endpointTicket)).Message()
 		if payload := ticket.Get(field(ticket, ticketBytes)).Bytes(); !t.isPlain(payload) {
-			text, expires := seal(s, payload)
+			text, expires := seal(from, payload)
 			endpoint = with(endpoint, endpointTicket, protoreflect.ValueOfMessage(with(ticket, ticketBytes, protoreflect.ValueOfBytes(text))))
 			limitExpiration(endpoint, expires)
 		}

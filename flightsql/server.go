@@ -155,9 +155,8 @@ func (s *server) handleStream(srv any, stream grpc.ServerStream, method string, 
 	if method == flightmsg.DoAction {
 		return s.doAction(srv, stream, handler)
 	}
-	// A Handshake may have no principal yet for Validate, and a sealed ticket has its own options.
-	readsHeaders := method != flightmsg.Handshake && (method != flightmsg.DoGet || s.tickets == nil || engine.SnapshotIn(stream.Context()) == "")
-	if err := s.equip(stream.Context(), readsHeaders); err != nil {
+	// A Handshake may have no principal yet for an option's Validate.
+	if err := s.equip(stream.Context(), method != flightmsg.Handshake); err != nil {
 		return err
 	}
 	switch {
@@ -186,7 +185,7 @@ func (s *server) equip(ctx context.Context, readsHeaders bool) error {
 	if s.tickets != nil {
 		call.Tickets = s.tickets
 	}
-	if readsHeaders {
+	if readsHeaders && len(s.declared.fromHeaders) > 0 && !call.HasTicket() {
 		call.Headers, err = s.readHeaders(ctx)
 	}
 	return err

@@ -24,6 +24,7 @@ const (
 	ticketSession = 1<<3 | wire.Bytes
 	ticketPayload = 2<<3 | wire.Bytes
 	ticketExpires = 3<<3 | wire.Fixed64
+	ticketHeaders = 4<<3 | wire.Bytes
 )
 
 // tickets seals and opens a server's tickets.
@@ -76,23 +77,34 @@ func OpenTicket(ctx context.Context, ticket []byte) ([]byte, error) {
 	return payload, nil
 }
 
-// seal returns a ticket that holds a session and the handler's own ticket.
-func (t *tickets) seal(s *record.Session, payload []byte) (ticket []byte, expires int64) {
-	var room [1024]byte // spares most tickets an allocation
-	expires = record.Now() + t.lifetime.Milliseconds()
-	return t.ring.SealBytes(seal.Ticket, appendContents(room[:0], s, payload, expires)), expires
+// An origin is what a ticket keeps of the call that it came from.
+type origin struct {
+	session *record.Session
+	headers wire.Map
 }
 
-func appendContents(b []byte, s *record.Session, payload []byte, expires int64) []byte {
+// seal returns a ticket that holds an origin and the handler's own ticket.
+func (t *tickets) seal(from origin, payload []byte) (ticket []byte, expires int64) {
+	var room [1024]byte // spares most tickets an allocation
+	expires = record.Now() + t.lifetime.Milliseconds()
+	return t.ring.SealBytes(seal.Ticket, appendContents(room[:0], from, payload, expires)), expires
+}
+
+func appendContents(b []byte, from origin, payload []byte, expires int64) []byte {
 	var room [512]byte
-	b = wire.AppendText(b, ticketSession, wire.Own(s.Append(room[:0], record.Sealed)))
+	b = wire.AppendText(b, ticketSession, wire.Own(from.session.Append(room[:0], record.Sealed)))
 	b = wire.AppendText(b, ticketPayload, wire.Own(payload))
-	return wire.AppendNumber(b, ticketExpires, uint64(expires))
+	b = wire.AppendNumber(b, ticketExpires, uint64(expires))
+	if from.headers != "" {
+		b = wire.AppendText(b, ticketHeaders, string(from.headers))
+	}
+	return b
 }
 
 // contents is what a sealed ticket holds.
 type contents struct {
 	snapshot, payload string
+	headers           wire.Map
 	expires           int64
 }
 
@@ -105,6 +117,8 @@ func (t *tickets) unseal(ticket []byte) (c contents, err error) {
 			c.snapshot = text
 		case ticketPayload:
 			c.payload = text
+		case ticketHeaders:
+			c.headers = wire.Map(text)
 		case ticketExpires:
 			c.expires = int64(num)
 		}
@@ -112,20 +126,26 @@ func (t *tickets) unseal(ticket []byte) (c contents, err error) {
 	return c, err
 }
 
-// Open returns a ticket's payload and session. A plain ticket has no session.
-func (t *tickets) Open(ticket []byte) (payload []byte, snapshot string, err error) {
+// open is unseal with the checks that a ticket must pass. A plain ticket has only a payload.
+func (t *tickets) open(ticket []byte) (contents, error) {
 	c, err := t.unseal(ticket)
 	switch {
 	case err != nil && t.isPlain(ticket):
-		return ticket, "", nil
+		return contents{payload: string(ticket)}, nil
 	case err != nil:
-		return nil, "", status.Errorf(codes.InvalidArgument, "the ticket is not valid: %v", err)
+		return contents{}, status.Errorf(codes.InvalidArgument, "the ticket is not valid: %v", err)
 	case c.snapshot == "":
-		return nil, "", status.Error(codes.InvalidArgument, "the ticket is not valid: it holds no session")
+		return contents{}, status.Error(codes.InvalidArgument, "the ticket is not valid: it holds no session")
 	case record.Now() >= c.expires:
-		return nil, "", status.Error(codes.NotFound, "the ticket has expired; run the query again")
+		return contents{}, status.Error(codes.NotFound, "the ticket has expired; run the query again")
 	}
-	return []byte(c.payload), c.snapshot, nil
+	return c, nil
+}
+
+// Open returns a ticket's payload and session, for [OpenTicket].
+func (t *tickets) Open(ticket []byte) (payload []byte, snapshot string, err error) {
+	c, err := t.open(ticket)
+	return []byte(c.payload), c.snapshot, err
 }
 
 // openRequest returns a DoGet's stream with its ticket opened, and the ticket's
@@ -136,7 +156,7 @@ func (t *tickets) openRequest(ctx context.Context, stream grpc.ServerStream) (gr
 		return flightmsg.WithContext(ctx, stream), err
 	}
 	message := request.ProtoReflect()
-	payload, snapshot, err := t.Open(message.Get(field(message, ticketBytes)).Bytes())
-	message.Set(field(message, ticketBytes), protoreflect.ValueOfBytes(payload))
-	return flightmsg.WithContext(engine.WithSnapshot(ctx, snapshot), replay), err
+	c, err := t.open(message.Get(field(message, ticketBytes)).Bytes())
+	message.Set(field(message, ticketBytes), protoreflect.ValueOfBytes([]byte(c.payload)))
+	return flightmsg.WithContext(engine.WithTicket(ctx, c.snapshot, c.headers), replay), err
 }

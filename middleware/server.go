@@ -114,7 +114,7 @@ func (s *server) read(ctx context.Context) (r engine.Request) {
 func (s *server) begin(ctx context.Context, method string, r engine.Request) (_ *engine.Call, err error) {
 	r.Render, r.HoldOnLoss, r.Bearer, r.Handshake = s.render, s.cfg.HoldOnLoss, s.cfg.Bearer != nil, method == flightmsg.Handshake
 	if method == flightmsg.DoGet {
-		r.Snapshot = engine.SnapshotIn(ctx)
+		r.ReadTicket(ctx)
 	}
 	if r.Bearer && r.Token == "" {
 		if r.Principal, err = s.cfg.Bearer(ctx); err != nil {

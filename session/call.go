@@ -21,8 +21,8 @@ import (
 func Get(ctx context.Context) (State, error) {
 	c, err := engine.From(ctx)
 	if err != nil {
-		if owner := live.OwnerIn(ctx); owner != nil {
-			return stateOf(owner, ""), nil
+		if whose := live.IdentityIn(ctx); whose != nil {
+			return stateOf(whose, ""), nil
 		}
 		return State{}, err
 	}

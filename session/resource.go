@@ -62,7 +62,8 @@ type Resource[T any] struct {
 
 	// Max, if not zero, caps the values that are open for one [Manager]. To make
 	// room, the least recently used value that is neither pinned nor in use is
-	// closed. If there is none, calls wait in order.
+	// closed. If there is none, calls wait in order. A value counts until its Close
+	// returns, or overruns [Config.FinalizeTimeout].
 	Max int
 	// MaxWait is how long a call waits for room before it fails with [ErrLimit].
 	// Zero means 10 seconds.
@@ -72,7 +73,8 @@ type Resource[T any] struct {
 // Get returns the session's value, which stays open until the call ends. Other
 // calls may be using it, so this is for values that are safe for concurrent use.
 // It has this call's options, or the newer ones of another call; only
-// [Resource.Lock] takes it back to those of an older call or ticket.
+// [Resource.Lock] takes it back to those of an older call or ticket. While a call
+// has it this way, a call whose headers give other options fails with ABORTED.
 func (r *Resource[T]) Get(ctx context.Context) (value T, err error) {
 	c, err := r.callOf(ctx)
 	if err != nil {
@@ -144,6 +146,10 @@ func (r *Resource[T]) Pin(ctx context.Context) error {
 // Unpin gives up the session's pin, if it has one. Call it when the value no
 // longer holds such state, or when the client accepts that the state is lost, as
 // by a rollback. If the pinned value is on another replica, that replica closes it.
+//
+// Call Unpin in the call's turn if the value is here. The session's other calls that
+// began under the pin, and tickets that were issued under it, then fail with
+// [ErrPinLost], so that none runs outside the transaction that it was meant for.
 func (r *Resource[T]) Unpin(ctx context.Context) error {
 	c, err := r.callOf(ctx)
 	if err != nil {
@@ -152,10 +158,12 @@ func (r *Resource[T]) Unpin(ctx context.Context) error {
 	return c.Unpin(ctx, r.untyped())
 }
 
-// Discard reports that the call's value is broken. It is closed once the call
-// has given back any turn, and the other calls that have it have ended. The next
+// Discard reports that the value that the call last got is broken, or if it has not
+// asked for one, the session's. The value is closed once the call has given back any turn,
+// and the other calls that have it have ended. The next
 // use runs Open and Apply again, or fails with [ErrPinLost] if the value was pinned.
-// Discard also works after the call has ended.
+// A call that asks for that next value while there is no room for both gives up the
+// broken one at once. Discard also works after the call has ended.
 func (r *Resource[T]) Discard(ctx context.Context) {
 	if u := r.useIfAny(ctx); u != nil {
 		u.Discard()

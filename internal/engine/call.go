@@ -13,6 +13,7 @@ import (
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/live"
 	"github.com/flightsession/flightsession/internal/record"
+	"github.com/flightsession/flightsession/internal/wire"
 )
 
 // A Request is what a call carried.
@@ -20,8 +21,6 @@ type Request struct {
 	// Token names or holds the session. IdleClock is the second cookie of a
 	// stateless session, which holds the time of its last use.
 	Token, IdleClock string
-	// Snapshot is the session from a sealed ticket. It stands in for Token's.
-	Snapshot string
 	// Bearer makes Token the credential, so that its session names the caller.
 	// With no Token, Principal does.
 	Bearer    bool
@@ -34,6 +33,10 @@ type Request struct {
 	// Render turns a change into response metadata.
 	Render func(Change) metadata.MD
 
+	// snapshot is the session from a sealed ticket, which stands in for Token's.
+	// headers are the options that the ticket's own request had in its headers.
+	snapshot    string
+	headers     wire.Map
 	setsOptions bool // See EndHoldOnWrite.
 	// onlyNames says that the token only names the caller of a ticket's DoGet. JDBC
 	// logs in again for each such read and never comes back, so that must not claim the session.
@@ -98,7 +101,7 @@ func (m *Manager) Begin(ctx context.Context, r *Request) (*Call, error) {
 }
 
 func (m *Manager) newCall(r *Request) *Call {
-	if r.Snapshot != "" {
+	if r.snapshot != "" {
 		return newTicketCall()
 	}
 	return m.mode.newCall()
@@ -110,7 +113,7 @@ func (m *Manager) begin(ctx context.Context, c *Call, r *Request) (*Call, error)
 	c.first.Principal, c.first.Held = r.Principal, r.Held
 	c.SetSession(&c.first)
 	defer c.abandonUnlessRunning()
-	if r.Token != "" || r.Snapshot != "" {
+	if r.Token != "" || r.snapshot != "" {
 		if err := c.source.resume(c, &c.first); err != nil {
 			return nil, err
 		}
@@ -119,7 +122,10 @@ func (m *Manager) begin(ctx context.Context, c *Call, r *Request) (*Call, error)
 	if m.state.Load() == stopped {
 		return nil, fault.ShuttingDown
 	}
-	c.SetPhase(live.Running)
+	if c.MayHaveLocalPins() && r.Render != nil && r.snapshot == "" {
+		c.catchUpPins()
+	}
+	c.Run()
 	if s := c.Session(); s.ID != "" {
 		if m.checker.Wake(); m.events.Observed() {
 			c.emit(ctx, event.Event{Kind: event.Resumed}, s)

@@ -19,8 +19,8 @@ import (
 // sessions in use here. Nothing ends on a guess: while the store fails, a
 // session is taken to be live.
 //
-// A store that reads in batches is asked about all of them that way. An answer
-// that calls for action is then read again alone, so that nothing is done on the
+// A store that reads in batches is asked about all of them that way. A session
+// that seems to have ended is then read again alone, so that none ends on the
 // word of a LoadBatch that some wrapper of the store has merely inherited.
 
 // loadsPerBatch is the most keys that a session.BatchLoader is given at once.

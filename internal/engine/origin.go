@@ -5,7 +5,7 @@ package engine
 func (c *Call) BroughtSession() bool { return c.first.ID != "" || c.request.Handshake }
 
 // HasSealedTicket reports whether the call's session is a ticket's snapshot.
-func (c *Call) HasSealedTicket() bool { return c.request.Snapshot != "" }
+func (c *Call) HasSealedTicket() bool { return c.request.snapshot != "" }
 
 // IsStateless reports whether a change to the call's session takes a new token.
 func (c *Call) IsStateless() bool {

@@ -19,15 +19,29 @@ var errUnnamedResource = status.Error(codes.Internal, "session: a Resource needs
 
 // Pin is session.Resource's.
 func (c *Call) Pin(ctx context.Context, r live.Resource) error {
+	err := c.pin(ctx, r)
+	if err == nil {
+		return nil
+	}
+	if u := c.m.registry.Values.UseSoFar(c.live(), r); u != nil {
+		u.PinFailed()
+	}
+	return err
+}
+
+func (c *Call) pin(ctx context.Context, r live.Resource) (err error) {
 	name := r.Settings().Name
 	if name == "" {
 		return errUnnamedResource
 	}
-	u, err := c.use(ctx, r)
-	if err == nil && !u.HasValue() {
-		_, err = c.Get(ctx, r)
+	u := c.m.registry.Values.UseSoFar(c.live(), r)
+	if u == nil || !u.HasValue() {
+		if _, err := c.Get(ctx, r); err != nil {
+			return err
+		}
+		u = c.m.registry.Values.UseSoFar(c.live(), r)
 	}
-	if err != nil || u.Pinned() {
+	if _, err := c.Current(); err != nil || u.KeepPinned() {
 		return err
 	}
 	err = c.source.asOwner(ctx, c, func(owner *Call) error {
@@ -41,9 +55,6 @@ func (c *Call) Pin(ctx context.Context, r live.Resource) error {
 		}
 		return err
 	})
-	if err != nil {
-		u.Unpinnable()
-	}
 	return c.refusedUse(ctx, err)
 }
 
@@ -54,21 +65,26 @@ func (c *Call) Unpin(ctx context.Context, r live.Resource) error {
 		return err
 	}
 	u, err := c.m.registry.Use(c.live(), r)
+	if errors.Is(err, fault.CallOver) { // A producer may outlive its call.
+		if u = c.m.registry.Values.UseSoFar(c.live(), r); u != nil {
+			err = nil
+		}
+	}
 	if err != nil {
 		return err
 	}
-	pin, intact := u.BeginUnpin()
+	pin, intact := u.Unpin()
 	if pin.Number == 0 {
 		return nil
 	}
 	err = c.source.asOwner(ctx, c, func(owner *Call) error { return owner.recordPin(ctx, name, pin) })
-	if intact && errors.Is(err, errNoToken) {
-		// The slot remembers, and the session's next call here records it.
+	if intact && (errors.Is(err, errNoToken) || errors.Is(err, fault.CallOver)) {
+		// This call cannot tell the session, so catchUpPins will, in the next one here.
 		c.SetSession(c.Session().WithPin(name, pin))
-		err = nil
+		return nil
 	}
 	if err == nil {
-		u.FinishUnpin(pin)
+		u.Unpinned(pin)
 	}
 	return err
 }
@@ -86,12 +102,18 @@ func (c *Call) recordPin(ctx context.Context, name string, pin record.Pin) error
 	})
 }
 
-// recordMissedPin tells a session of a pin, or of its end, that it has missed.
-// If that fails, the session is no worse off, and its next call tries again.
-func (c *Call) recordMissedPin(ctx context.Context, u *live.Use, r live.Resource) {
-	if pin, found := u.Unrecorded(); found {
-		_ = c.recordPin(ctx, r.Settings().Name, pin)
-	}
+// catchUpPins tells a beginning call's session of the pins, and the ends of pins,
+// that it has missed. If that fails, the session's next call here tries again.
+func (c *Call) catchUpPins() {
+	_ = c.write(c.Parent, func(w writer, base *record.Session) error {
+		next := *base
+		if next.Pins = c.m.registry.LocalPins(base); next.Pins == base.Pins {
+			return nil
+		}
+		return c.commit(c.Parent, w, base, &next)
+	})
+	// The client did not ask for this change, so its token must not undo one that it did ask for.
+	c.reply.sendOnlyWhileLatest()
 }
 
 // KeepBusy makes Drain wait until release, as it does for a pin. It is for work

@@ -28,8 +28,12 @@ type reply struct {
 	mu       sync.Mutex
 	change   Change
 	rendered metadata.MD // change, as it was last flushed
-	spare    bool        // An idle clock alone goes only in the trailers.
-	late     bool        // The headers lack the latest token or deletion.
+	// isLatest, if not nil, reports whether the token is still the latest that this
+	// process has issued. If the reply is conditional, any other is not sent.
+	isLatest    func() bool
+	conditional bool
+	spare       bool // An idle clock alone goes only in the trailers.
+	late        bool // The headers lack the latest token or deletion.
 }
 
 const (
@@ -42,7 +46,7 @@ const (
 func (r *reply) set(change Change) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.change, r.late = change, true
+	r.change, r.late, r.isLatest, r.conditional = change, true, nil, false
 	r.state.Store(pending)
 }
 
@@ -52,6 +56,18 @@ func (r *reply) addIdleClock(idleClock string) {
 	defer r.mu.Unlock()
 	r.change.IdleClock = idleClock
 	r.state.Store(pending)
+}
+
+func (r *reply) watchToken(isLatest func() bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.isLatest = isLatest
+}
+
+func (r *reply) sendOnlyWhileLatest() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.conditional = r.isLatest != nil
 }
 
 func (r *reply) forget() {
@@ -78,7 +94,7 @@ func (r *reply) flush(c *Call) (trailer metadata.MD, late bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// A token of a session that has since ended would bring that session back.
-	if c.Ended() || c.request.Render == nil {
+	if c.Ended() || c.request.Render == nil || r.conditional && !r.isLatest() {
 		return nil, false
 	}
 	if r.state.CompareAndSwap(pending, flushed) {

@@ -31,7 +31,6 @@ func (c *Call) Get(ctx context.Context, r live.Resource) (any, error) {
 	if err != nil {
 		return nil, c.refusedUse(ctx, err)
 	}
-	c.recordMissedPin(ctx, u, r)
 	return value, nil
 }
 
@@ -44,7 +43,6 @@ func (c *Call) Lock(ctx context.Context, r live.Resource, term live.Term) (value
 	if value, unlock, err = u.Lock(ctx, term); err != nil {
 		return nil, nil, c.refusedUse(ctx, err)
 	}
-	c.recordMissedPin(ctx, u, r)
 	return value, unlock, nil
 }
 

@@ -166,16 +166,21 @@ func (m *stateless) replace(ctx context.Context, c *Call, base, next *record.Ses
 			return err
 		}
 	}
+	// The token may reach the client after that of a call which has pinned a value meanwhile.
+	next.Pins = m.registry.LocalPins(next)
 	c.accept(ctx, next, m.token(next))
+	c.reply.watchToken(m.registry.CountToken(next.ID))
 	return nil
 }
 
 func (m *stateless) renew(ctx context.Context, c *Call, base, next *record.Session) error {
+	next.Pins = m.registry.LocalPins(base)
 	next.ID = m.newID() // Resources go by id, so whoever has the old token must not share it.
 	if err := m.revokeForRenewal(ctx, base, next); err != nil {
 		return err
 	}
 	m.registry.Rename(c.live(), next, next.Used)
 	c.accept(ctx, next, m.token(next))
+	m.registry.CountToken(next.ID)
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/flightsession/flightsession/internal/live"
 	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/seal"
+	"github.com/flightsession/flightsession/internal/wire"
 )
 
 // A ticketSource is the source of a DoGet whose sealed ticket holds a snapshot
@@ -57,10 +58,10 @@ func (src *ticketSource) resume(c *Call, s *record.Session) error {
 		c.request.Principal = login.request.Principal
 		login.End()
 	}
-	if err := c.ReadSnapshot(c.request.Snapshot, s); err != nil {
+	if err := c.ReadSnapshot(c.request.snapshot, s); err != nil {
 		return err
 	}
-	src.token = c.request.Token
+	src.token, c.Headers.Options = c.request.Token, c.request.headers
 	c.m.mode.joinTicket(c, s, record.Now())
 	return nil
 }
@@ -149,7 +150,7 @@ type statefulOwner struct {
 
 func (m *stateful) beginOwner(c *Call, _ string) (*Call, error) {
 	owner := &Call{source: &statefulOwner{statefulSource{stateful: m}, c.Session()}}
-	return m.begin(c.Parent, owner, &Request{Snapshot: c.request.Snapshot, Principal: c.request.Principal})
+	return m.begin(c.Parent, owner, &Request{snapshot: c.request.snapshot, Principal: c.request.Principal})
 }
 
 func (src *statefulOwner) resume(c *Call, s *record.Session) error {
@@ -188,16 +189,37 @@ func (m *stateless) beginOwner(c *Call, token string) (*Call, error) {
 	return m.begin(c.Parent, m.newCall(), &Request{Token: token, IdleClock: c.request.IdleClock, Principal: c.request.Principal})
 }
 
-type snapshotKey struct{}
-
-// WithSnapshot returns a context that holds the [Request.Snapshot] of a DoGet.
-// It is how package flightsql, which opens tickets, tells package middleware.
-func WithSnapshot(ctx context.Context, snapshot string) context.Context {
-	return context.WithValue(ctx, snapshotKey{}, snapshot)
+// A ticketContext is how package flightsql, which opens a DoGet's ticket, gets
+// what the ticket holds past package middleware, which begins the call.
+type ticketContext struct {
+	context.Context
+	snapshot string
+	headers  wire.Map
 }
 
-// SnapshotIn returns what [WithSnapshot] put in ctx, or "".
-func SnapshotIn(ctx context.Context) string {
-	snapshot, _ := ctx.Value(snapshotKey{}).(string)
-	return snapshot
+type ticketKey struct{}
+
+// WithTicket returns a context in which [Request.ReadTicket] finds a ticket's contents.
+func WithTicket(ctx context.Context, snapshot string, headers wire.Map) context.Context {
+	return &ticketContext{ctx, snapshot, headers}
 }
+
+func (t *ticketContext) Value(key any) any {
+	if _, ok := key.(ticketKey); ok {
+		return t
+	}
+	return t.Context.Value(key)
+}
+
+// String keeps the session's values out of a printed context.
+func (t *ticketContext) String() string { return "session.ticket" }
+
+// ReadTicket adds to r what [WithTicket] put in ctx, if anything.
+func (r *Request) ReadTicket(ctx context.Context) {
+	if t, ok := ctx.Value(ticketKey{}).(*ticketContext); ok {
+		r.snapshot, r.headers = t.snapshot, t.headers
+	}
+}
+
+// HasTicket reports whether the call came with a sealed ticket, and so has its options from that.
+func (c *Call) HasTicket() bool { return c.request.snapshot != "" }

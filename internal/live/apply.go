@@ -2,6 +2,7 @@ package live
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -40,7 +41,7 @@ func (vs *Values) matches(in *instance, c *Call, m match) bool {
 	// A higher count of changes does not show by itself that the value is ahead of
 	// the call. The store may have gone back to a backup, or a stateless client may
 	// have missed a token. An owner that began after the options were applied has
-	// the session as it now is.
+	// the session as it now is, and so has a ticket that was used more recently.
 	newer := a.changes > s.Changes && a.used >= s.Used && (!c.stands(Owner) || a.step > c.firstStep.Load())
 	if in.undone || a.options != c.Options(s) {
 		return !in.undone && newer && m == orNewer && a.headers == c.Headers.Options
@@ -50,6 +51,28 @@ func (vs *Values) matches(in *instance, c *Call, m match) bool {
 	}
 	return true
 }
+
+var errOtherHeaders = status.Error(codes.Aborted,
+	"session: another call of this session is sharing the resource's value, with other options from its headers; try again when it has ended")
+
+// checkHeaders keeps one call's headers from reaching a value that another call
+// has got without a turn. The lock of Values must be held.
+func (u *Use) checkHeaders(m match) error {
+	s, headers := u.slot, u.call.Headers.Options
+	switch {
+	case !s.Applies:
+	case s.getters > 0 && s.gettersHeaders != headers:
+		return errOtherHeaders
+	case m == orNewer && s.turn != nil && s.turn.call.Headers.Options != headers:
+		return errNeedsTurn
+	case m == orNewer && !u.getter:
+		u.getter, s.getters, s.gettersHeaders = true, s.getters+1, headers
+	}
+	return nil
+}
+
+// errNeedsTurn tells Get to wait for a call with other headers that has the turn.
+var errNeedsTurn = errors.New("session: the call must wait for its turn")
 
 func (vs *Values) stamp(c *Call, s *record.Session) applied {
 	return applied{c.Options(s), c.Headers.Options, s.Changes, s.Used, vs.steps.Add(1)}

@@ -49,6 +49,7 @@ type Call struct {
 
 	phase, standing atomic.Int32
 	session         atomic.Pointer[record.Session]
+	atStart         atomic.Pointer[record.Session] // the session as it was when the handler began
 	news            atomic.Pointer[record.Session] // See Registry.Announce.
 	ended           atomic.Pointer[fault.Error]
 	cancelable      atomic.Pointer[cancelable]
@@ -59,6 +60,12 @@ type Call struct {
 
 // Phase returns the call's phase.
 func (c *Call) Phase() Phase { return Phase(c.phase.Load()) }
+
+// Run moves the call from Beginning to Running.
+func (c *Call) Run() {
+	c.atStart.Store(c.Session())
+	c.SetPhase(Running)
+}
 
 // SetPhase moves the call on.
 func (c *Call) SetPhase(p Phase) { c.phase.Store(int32(p)) }

@@ -70,7 +70,7 @@ func (vs *Values) remove(in *instance, reason fault.Reason) {
 	if in.removed != "" {
 		return
 	}
-	if in.removed, in.slot.instance = reason, nil; in.slot.pin.inForce() {
+	if in.removed, in.slot.instance = reason, nil; in.slot.pin.state == pinned {
 		vs.losePin(in.slot, reason)
 	}
 }
@@ -95,7 +95,7 @@ func (vs *Values) rest(in *instance) {
 
 func (vs *Values) startIdleTime(in *instance) {
 	timeout := in.slot.IdleTimeout
-	if in.slot.pin.inForce() {
+	if in.slot.pin.state == pinned {
 		timeout = in.slot.PinnedTimeout
 	}
 	if in.due = (time.Time{}); timeout == 0 {
@@ -133,8 +133,8 @@ func (vs *Values) beginClosing(in *instance) {
 // close runs the resource's Close, and abandons it if it overruns.
 func (vs *Values) close(in *instance) {
 	defer vs.unreserve(in.slot, true)
-	owner := in.slot.holder.owner.Load()
-	ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), ownerKey{}, owner), vs.CloseTimeout)
+	whose := in.slot.holder.identity.Load()
+	ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), identityKey{}, whose), vs.CloseTimeout)
 	defer cancel()
 	result := make(chan error, 1)
 	go func() {
@@ -148,16 +148,16 @@ func (vs *Values) close(in *instance) {
 	}
 	if err != nil {
 		vs.Events.Emit(context.Background(), event.Event{
-			Kind: event.FinalizerFailed, ID: owner.ID, Principal: owner.Principal, Resource: in.slot.Name, Reason: in.removed, Err: err,
+			Kind: event.FinalizerFailed, ID: whose.ID, Principal: whose.Principal, Resource: in.slot.Name, Reason: in.removed, Err: err,
 		})
 	}
 }
 
-type ownerKey struct{}
+type identityKey struct{}
 
-// OwnerIn returns the id and principal of the session whose value is being
+// IdentityIn returns the id and principal of the session whose value is being
 // closed, if ctx is that of a resource's Close. Otherwise it returns nil.
-func OwnerIn(ctx context.Context) *record.Session {
-	owner, _ := ctx.Value(ownerKey{}).(*record.Session)
-	return owner
+func IdentityIn(ctx context.Context) *record.Session {
+	whose, _ := ctx.Value(identityKey{}).(*record.Session)
+	return whose
 }

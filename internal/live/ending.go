@@ -40,6 +40,13 @@ func (r *Registry) End(id string, e Ending) (found bool, closed <-chan struct{})
 func (sh *shard) end(id string, e Ending) ([]endedCall, *entry) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
+	for c := range sh.callsOf(id) {
+		// A stateless renewal closes the old id in the store before it moves to the new
+		// one here, and a check may see that in between.
+		if c.Phase() == Renewing && e.Reason == fault.Closed && e.At != JustNow {
+			return nil, nil
+		}
+	}
 	return sh.mark(id, e, func(*Call) bool { return true }), sh.take(id)
 }
 

@@ -1,8 +1,6 @@
 package live
 
 import (
-	"cmp"
-	"fmt"
 	"math/rand/v2"
 
 	"github.com/flightsession/flightsession/internal/event"
@@ -11,16 +9,16 @@ import (
 )
 
 // A pin is kept in two places: in the session, where every replica sees it, and
-// in the slot of the process that has the value. Either can be behind the other,
-// so each use compares them. Package engine writes the session's side.
+// in the slot of the process that has the value. This file makes and ends the
+// slot's half. Package engine writes the session's, and pincheck.go compares the two.
 
 // A slotPin is the latest pin that was made on a slot.
 type slotPin struct {
 	record.Pin
-	state     pinState
-	why       fault.Reason // that a lost pin's value was removed
-	step      uint64       // Values.steps, just after it was made or ended
-	confirmed bool         // A check has seen the store move past it.
+	state      pinState
+	why        fault.Reason // that a lost pin's value was removed
+	step       uint64       // Values.steps, just after it was made
+	superseded bool         // A check has seen that the store has moved past it.
 }
 
 type pinState int
@@ -28,140 +26,26 @@ type pinState int
 const (
 	unpinned  pinState = iota // It was never made, or it ended with its value intact.
 	pinned                    // The slot's value is the pinned one.
-	unpinning                 // It is still pinned, but the session is being told that it has ended.
 	lost                      // Its value is gone, and every use fails.
 	abandoned                 // Its value is gone, and it has been given up.
 )
 
-func (p *slotPin) inForce() bool { return p.state == pinned || p.state == unpinning }
+// KeepPinned reports whether the value that u last got is pinned already. If so,
+// that pin now also stands for whatever u's call has put in the value.
+func (u *Use) KeepPinned() bool { return u.values.keepPinned(u) }
 
-// isForeign reports whether the session holds a pin that this slot did not make.
-// All the pins of one slot have the same Value.
-func (p *slotPin) isForeign(recorded record.Pin) bool {
-	return recorded.Held() && recorded.Value != p.Value
-}
-
-// worthKeeping reports whether p knows something that the next call's session may not.
-func (p *slotPin) worthKeeping() bool { return p.Number > 0 && !p.confirmed }
-
-// follow brings s's pin up to date with the session's. The caller holds vs.mu.
-func (vs *Values) follow(s *slot, recorded record.Pin) (movedOn bool) {
-	p := &s.pin
-	if p.Number == 0 || recorded.Number < p.Number || recorded == p.Pin {
+func (vs *Values) keepPinned(u *Use) bool {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	if u.slot.pin.state != pinned || u.slot.instance != u.latest {
 		return false
 	}
-	if p.state == unpinning && recorded == p.GivenUp() {
-		vs.endPin(s)
-	} else {
-		vs.abandonPin(s)
-	}
+	u.slot.lastPinner = u
 	return true
 }
 
-// abandonPin acts on a session that has given up s's pin on another replica.
-// Closing the value is what rolls its work back. The caller holds vs.mu.
-func (vs *Values) abandonPin(s *slot) {
-	if s.pin.inForce() {
-		vs.evict(s.instance, fault.PinLost)
-	}
-	if s.pin.state == lost {
-		s.pin.state = abandoned
-	}
-}
-
-// endPin ends s's pin and keeps the value. The caller holds vs.mu.
-func (vs *Values) endPin(s *slot) {
-	s.pin.state, s.pin.step = unpinned, vs.steps.Add(1)
-	vs.pinned--
-	vs.note(s, event.Unpin, "")
-	vs.rest(s.instance)
-}
-
-// losePin notes that s's pinned value has been removed. The caller holds vs.mu.
-func (vs *Values) losePin(s *slot, why fault.Reason) {
-	s.pin.state, s.pin.why = lost, why
-	vs.pinned--
-	vs.note(s, event.Lose, why)
-}
-
-// checkPin returns an error if the call counts on a pinned value that is not
-// the slot's. The caller holds vs.mu.
-func (vs *Values) checkPin(u *Use) error {
-	s, p, recorded := u.slot, &u.slot.pin, u.recordedPin()
-	// An owner that began after the slot's pin last changed should know of that
-	// change. If it does not, its client has missed a token, or the store has gone back.
-	owner := u.call.stands(Owner)
-	beganLater := owner && p.step <= u.call.firstStep.Load()
-	if vs.follow(s, recorded); p.isForeign(recorded) && beganLater {
-		vs.abandonPin(s)
-	}
-	switch {
-	case p.isForeign(recorded):
-		return s.pinElsewhere()
-	case p.state == lost || p.state == abandoned && recorded.Held():
-		return s.pinLost("was closed (" + string(p.why) + "), and its work is undone. To go on, roll back or close the session")
-	case recorded.Held() && !owner && (recorded != p.Pin || !p.inForce()):
-		return s.pinLost("has been released since the ticket was issued. Run the query again")
-	}
-	u.sessionBehind.Store(beganLater && (p.state == pinned && recorded != p.Pin || p.state == unpinned && recorded.Held()))
-	return nil
-}
-
-func (u *Use) recordedPin() record.Pin {
-	if u.slot.Name == "" {
-		return record.Pin{}
-	}
-	return u.call.Session().Pin(u.slot.Name)
-}
-
-func (s *slot) pinElsewhere() error {
-	return s.pinLost("is in another process, or in one that has stopped. If there are several replicas, the load balancer " +
-		"must keep each session on one (session affinity). To go on without it, roll back or close the session")
-}
-
-func (s *slot) pinLost(what string) error {
-	return &fault.Error{
-		Class: fault.ErrPinLost, Reason: fault.PinLost,
-		Detail: fmt.Sprintf("the value of %s that held this session's transaction or other state %s", s.title(), what),
-	}
-}
-
-// title names the slot's resource in an error.
-func (s *slot) title() string {
-	if s.Name == "" {
-		return "a resource"
-	}
-	return fmt.Sprintf("resource %.64q", s.Name)
-}
-
-// Unrecorded returns a pin that the call's session should hold and does not, if there is one.
-func (u *Use) Unrecorded() (_ record.Pin, found bool) {
-	if !u.sessionBehind.Swap(false) {
-		return record.Pin{}, false
-	}
-	return u.values.slotsPin(u.slot)
-}
-
-func (vs *Values) slotsPin(s *slot) (_ record.Pin, found bool) {
-	vs.mu.Lock()
-	defer vs.mu.Unlock()
-	if s.pin.state == unpinned {
-		return s.pin.GivenUp(), true
-	}
-	return s.pin.Pin, s.pin.state == pinned
-}
-
-// Pinned reports whether the slot's value is pinned, and is the one that u last got.
-func (u *Use) Pinned() bool { return u.values.isPinned(u) }
-
-func (vs *Values) isPinned(u *Use) bool {
-	vs.mu.Lock()
-	defer vs.mu.Unlock()
-	return u.slot.pin.state == pinned && u.slot.instance == u.latest
-}
-
 // Pin pins the value that u last got, and returns what the session must now
-// record. owner is u's call, or one that has the token of u's session.
+// record. owner is u's call, or for a guest, a call that owns the same session.
 func (r *Registry) Pin(u *Use, owner *Call) (record.Pin, error) {
 	if owner != u.call {
 		if err := r.shardOf(owner.Session().ID).share(&r.Values, u.slot.holder, owner); err != nil {
@@ -188,7 +72,7 @@ func (sh *shard) share(vs *Values, h *holder, owner *Call) error {
 		}
 	}
 	e.holder = h
-	h.owner.Store(e.login)
+	h.identity.Store(e.login)
 	return nil
 }
 
@@ -214,74 +98,90 @@ func (vs *Values) pin(u *Use, recorded record.Pin) (record.Pin, error) {
 		return record.Pin{}, s.pinElsewhere()
 	case s.instance == nil || s.instance != u.latest:
 		return record.Pin{}, s.pinLost("was closed before it could be pinned")
-	case p.state == pinned:
-		return p.Pin, nil
-	case p.state != unpinning:
-		vs.pinned++
-		vs.note(s, event.Pin, "")
 	}
-	next := record.Pin{Number: max(p.Number, recorded.Number, u.recordedPin().Number) + 1, Value: cmp.Or(p.Value, rand.Uint64()|1)}
+	if s.lastPinner, u.changedPin = u, true; p.state == pinned {
+		return p.Pin, nil
+	}
+	next := record.Pin{Number: max(p.Number, recorded.Number) + 1, Stamp: p.Stamp}
+	if p.Stamp == 0 || p.state == abandoned {
+		next.Stamp = rand.Uint64() | 1
+	}
 	*p = slotPin{Pin: next, state: pinned, step: vs.steps.Add(1)}
+	s.holder.hasPins.Store(true)
+	vs.pinned++
+	vs.note(s, event.Pin, "")
 	return next, nil
 }
 
-// Unpinnable discards u's value, since the session could not be told of its pin.
-// Otherwise the value's state would last where no other replica knows of it.
-func (u *Use) Unpinnable() { u.values.abandon(u) }
+// PinFailed discards the value that u last got, since the session could not be
+// told of its pin. Otherwise its state would last where nothing knows of it.
+func (u *Use) PinFailed() { u.values.pinFailed(u) }
 
-func (vs *Values) abandon(u *Use) {
+func (vs *Values) pinFailed(u *Use) {
 	vs.mu.Lock()
 	defer vs.unlock()
 	if u.latest == nil || u.latest.removed != "" {
 		return
 	}
 	u.discarded = u.latest
-	if vs.evict(u.latest, fault.Discarded); u.slot.pin.state == lost {
-		u.slot.pin.state = abandoned
-	}
+	vs.evict(u.latest, fault.Discarded)
+	vs.abandonPin(u.slot)
 	vs.settle(u)
 }
 
-// BeginUnpin returns what the session must record to give up the pin that u's
-// call counts on, or the zero Pin if there is none. intact says that the pinned
-// value is here.
-func (u *Use) BeginUnpin() (_ record.Pin, intact bool) { return u.values.beginUnpin(u) }
+// Unpin returns what the session must record to give up the pin that u's call
+// counts on, or the zero Pin if there is none. If the pinned value is here, Unpin
+// ends the slot's half at once, and intact is true.
+func (u *Use) Unpin() (_ record.Pin, intact bool) { return u.values.unpin(u) }
 
-func (vs *Values) beginUnpin(u *Use) (_ record.Pin, intact bool) {
+func (vs *Values) unpin(u *Use) (_ record.Pin, intact bool) {
 	vs.mu.Lock()
 	defer vs.unlock()
-	p, recorded := &u.slot.pin, u.recordedPin()
+	s, p, recorded := u.slot, &u.slot.pin, u.recordedPin()
 	err := vs.checkPin(u)
-	u.sessionBehind.Store(false)
+	u.changedPin = true
 	switch {
-	case err == nil && p.inForce():
-		p.state = unpinning
+	case err == nil && p.state == pinned:
+		// A call that has had the turn since u gave it back may have begun a new transaction.
+		if u.hadTurn && s.turn != u && s.lastPinner != u.pinnerInTurn && s.lastPinner != u {
+			return record.Pin{}, false
+		}
+		p.state = unpinned
+		vs.pinned--
+		vs.note(s, event.Unpin, "")
+		vs.rest(s.instance)
 		return p.GivenUp(), true
-	// An old ticket must not give up a pin that was made after its own had ended.
-	case p.state == lost && (u.call.stands(Owner) || !recorded.Held()):
+	case p.state == lost && (u.call.stands(Owner) || !recorded.InForce()):
 		return record.Pin{Number: max(p.Number, recorded.Number)}, false
-	case recorded.Held():
+	case recorded.InForce(): // A ticket that was issued under a pin can give up only that one.
 		return recorded.GivenUp(), false
 	}
 	return record.Pin{}, false
 }
 
-// FinishUnpin acts on what BeginUnpin returned, once the session has recorded it.
-func (u *Use) FinishUnpin(recorded record.Pin) { u.values.finishUnpin(u.slot, recorded) }
+// Unpinned acts on what Unpin returned, once the session has recorded it.
+func (u *Use) Unpinned(recorded record.Pin) { u.values.unpinned(u.slot, recorded) }
 
-func (vs *Values) finishUnpin(s *slot, recorded record.Pin) {
+func (vs *Values) unpinned(s *slot, recorded record.Pin) {
 	vs.mu.Lock()
 	defer vs.unlock()
 	vs.follow(s, recorded)
 }
 
-// followAll brings h's pins up to date with the session as the store has it.
-func (vs *Values) followAll(h *holder, stored *record.Session) {
-	vs.mu.Lock()
-	defer vs.unlock()
-	for _, s := range h.slots {
-		if s.pin.Number > 0 {
-			s.pin.confirmed = vs.follow(s, stored.Pin(s.Name))
-		}
+// losePin notes that s's pinned value has been removed. The caller holds vs.mu.
+func (vs *Values) losePin(s *slot, why fault.Reason) {
+	s.pin.state, s.pin.why = lost, why
+	vs.pinned--
+	vs.note(s, event.Lose, why)
+}
+
+// abandonPin gives up s's pin along with its value, if it still has one. Closing
+// the value is what rolls its work back. The caller holds vs.mu.
+func (vs *Values) abandonPin(s *slot) {
+	if s.pin.state == pinned {
+		vs.evict(s.instance, fault.PinLost)
+	}
+	if s.pin.state == lost {
+		s.pin.state = abandoned
 	}
 }

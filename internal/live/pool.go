@@ -11,7 +11,8 @@ import (
 )
 
 // A pool keeps the values of one resource within its cap. A value counts from
-// before its Open until after its Close, so the cap holds for whatever is behind it.
+// before its Open until its Close returns or is abandoned, so the cap also holds for
+// whatever is behind the values.
 type pool struct {
 	max            int
 	count, closing int
@@ -23,7 +24,7 @@ type pool struct {
 func (vs *Values) reserve(ctx context.Context, u *Use) (err error) {
 	vs.mu.Lock()
 	defer vs.unlock()
-	if u.leases == 0 {
+	if p := vs.pools[u.slot.resource]; u.leases == 0 && (u.locks == 0 || p != nil && p.count >= p.max) {
 		vs.letGoOfDiscarded(u) // Otherwise the call might wait for the room that it takes up itself.
 	}
 	if vs.stopped {
@@ -84,7 +85,7 @@ func (vs *Values) makeRoom(p *pool) {
 	}
 	for place := p.order.Front(); place != nil && p.closing < len(p.waiting); {
 		in := place.Value.(*instance)
-		if place = place.Next(); in.users == 0 && !in.slot.pin.inForce() {
+		if place = place.Next(); in.users == 0 && in.slot.pin.state != pinned {
 			vs.evict(in, fault.Evicted)
 		}
 	}
@@ -99,7 +100,7 @@ func (vs *Values) install(in *instance, u *Use) {
 	if s.Max > 0 {
 		in.place = vs.pools[s.resource].order.PushBack(in)
 	}
-	u.hold(in)
+	u.give(in)
 	vs.note(s, event.Open, "")
 }
 

@@ -38,6 +38,8 @@ type link struct {
 	joined     int64
 	expires    int64 // when the store will drop the session, as of the latest check
 	prev, next *Call
+
+	mayHaveLocalPins bool
 }
 
 // An entry is what this process remembers of a session between its calls.
@@ -48,7 +50,7 @@ type entry struct {
 	changes       uint64 // of that state
 	used, expires int64
 	holder        *holder // nil until a call uses a resource
-	remembered    bool    // Nothing else may know of the use at used.
+	remembered    bool    // It must last, since the client's token may not show the use at used.
 }
 
 func (r *Registry) shardOf(id string) *shard {
@@ -61,12 +63,11 @@ func (r *Registry) shardOf(id string) *shard {
 
 // Join lists c as a call of session id. A call joins before it reads or writes
 // the store, so that whatever ends the session either finds the call or is seen by it.
+// A guest whose ticket has no session joins with an empty id, so that Shutdown finds it.
 func (r *Registry) Join(c *Call, id string, standing Standing, now int64) {
 	c.standing.Store(int32(standing))
-	if id != "" {
-		c.firstStep.Store(r.Values.steps.Load())
-		r.shardOf(id).join(c, id, now)
-	}
+	c.firstStep.Store(r.Values.steps.Load())
+	r.shardOf(id).join(c, id, now)
 }
 
 func (sh *shard) join(c *Call, id string, now int64) {
@@ -78,7 +79,13 @@ func (sh *shard) join(c *Call, id string, now int64) {
 	}
 	sh.calls = c
 	c.shard.Store(sh)
+	e := sh.entries[id]
+	c.mayHaveLocalPins = e != nil && e.holder != nil && e.holder.hasPins.Load()
 }
+
+// MayHaveLocalPins reports whether c's session had had a pin in this process when
+// c joined it. Only the goroutine that may move c can ask.
+func (c *Call) MayHaveLocalPins() bool { return c.mayHaveLocalPins }
 
 // Joined returns when c last joined. Only the goroutine that may move c can ask.
 func (c *Call) Joined() int64 { return c.joined }
@@ -203,7 +210,7 @@ func (sh *shard) take(id string) *entry {
 
 func (e *entry) setLogin(s *record.Session) {
 	if e.login, e.changes = identity(s), s.Changes; e.holder != nil {
-		e.holder.owner.Store(e.login)
+		e.holder.identity.Store(e.login)
 	}
 }
 

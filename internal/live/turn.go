@@ -19,6 +19,7 @@ func (vs *Values) startTask(ctx context.Context, u *Use) error {
 	vs.mu.Lock()
 	defer vs.unlock()
 	s, err := u.slot, u.call.mayUse()
+	u.asked = true
 	for err == nil && s.turn != nil && s.turn != u {
 		w := &waiter{u, make(chan struct{})}
 		s.waiting = append(s.waiting, w)
@@ -60,12 +61,13 @@ func (vs *Values) keepTurn(u *Use, count *int) (release func(), err error) {
 		return nil, fault.CallOver
 	}
 	*count++
+	u.hadTurn = true
 	return func() {
 		vs.mu.Lock()
 		defer vs.unlock()
 		if count != nil {
 			*count--
-			count = nil
+			count, u.pinnerInTurn = nil, u.slot.lastPinner
 			vs.settle(u)
 		}
 	}, nil

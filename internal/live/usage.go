@@ -36,7 +36,7 @@ func (sh *shard) usages(vs *Values, joinedBy int64) map[string]Usage {
 	for c := sh.calls; c != nil; c = c.next {
 		s, err := c.Current()
 		// A call that is starting its session joins before the store has it.
-		if c.Phase() == Beginning || err != nil || s.ID != c.id {
+		if c.Phase() == Beginning || err != nil || s.ID != c.id || s.ID == "" {
 			continue
 		}
 		u, listed := found[c.id]

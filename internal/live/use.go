@@ -3,6 +3,7 @@ package live
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 
@@ -29,25 +30,35 @@ type Use struct {
 	// package's own work, such as an Open.
 	locks, leases, tasks int
 
-	held      []*instance
+	given     []*instance
 	latest    *instance // the value that it was last given
 	discarded *instance // a value that it holds, and has reported broken
 	done      bool      // It has let go of everything.
 
-	sessionBehind atomic.Bool // See Unrecorded.
+	asked      bool // It has asked for a value, whether or not it got one.
+	getter     bool // It counts among the slot's getters.
+	changedPin bool // It has called Pin or Unpin.
+	// hadTurn says that it has had a lock or a lease, and pinnerInTurn is the slot's lastPinner as of then.
+	hadTurn      bool
+	pinnerInTurn *Use
 }
 
-// hold keeps in open for u. The lock of Values must be held.
-func (u *Use) hold(in *instance) {
+// give keeps in open for u. The lock of Values must be held.
+func (u *Use) give(in *instance) {
 	if u.latest != in {
-		u.latest, u.held = in, append(u.held, in)
+		u.latest, u.given = in, append(u.given, in)
 		in.users++
 	}
 }
 
 // subject returns the value that u's call means by "the value", or nil. The lock
 // of Values must be held.
-func (u *Use) subject() *instance { return cmp.Or(u.latest, u.slot.instance) }
+func (u *Use) subject() *instance {
+	if u.asked {
+		return u.latest
+	}
+	return u.slot.instance
+}
 
 // HasValue reports whether u has been given a value, and has not discarded it.
 func (u *Use) HasValue() bool { return u.values.hasValue(u) }
@@ -55,7 +66,7 @@ func (u *Use) HasValue() bool { return u.values.hasValue(u) }
 func (vs *Values) hasValue(u *Use) bool {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
-	return slices.Contains(u.held, u.latest)
+	return slices.Contains(u.given, u.latest)
 }
 
 // UseSoFar returns c's latest use of a resource, or nil. It works after the
@@ -171,11 +182,13 @@ func (vs *Values) settle(u *Use) {
 		u.slot.passTurn()
 	}
 	if over && !u.done {
-		for _, in := range u.held {
+		for _, in := range u.given {
 			in.users--
 			vs.rest(in)
 		}
-		u.held, u.done = nil, true
+		if u.given, u.done = nil, true; u.getter {
+			u.slot.getters--
+		}
 		u.slot.holder.uses--
 		vs.closeAllIfUnused(u.slot.holder)
 	}
@@ -183,8 +196,8 @@ func (vs *Values) settle(u *Use) {
 
 // letGoOfDiscarded lets a value that u has discarded close. The caller holds vs.mu.
 func (vs *Values) letGoOfDiscarded(u *Use) {
-	if i := slices.Index(u.held, u.discarded); i >= 0 {
-		u.held = slices.Delete(u.held, i, i+1)
+	if i := slices.Index(u.given, u.discarded); i >= 0 {
+		u.given = slices.Delete(u.given, i, i+1)
 		u.discarded.users--
 		vs.rest(u.discarded)
 	}
@@ -193,7 +206,7 @@ func (vs *Values) letGoOfDiscarded(u *Use) {
 // Get returns the value, with the call's options or those of a newer call. It
 // takes the turn only if it has to open the value or apply options.
 func (u *Use) Get(ctx context.Context) (any, error) {
-	if in, ready, err := u.values.find(u, orNewer); err != nil {
+	if in, ready, err := u.values.find(u, orNewer); err != nil && !errors.Is(err, errNeedsTurn) {
 		return nil, err
 	} else if ready {
 		return in.value, nil
@@ -273,12 +286,13 @@ func (u *Use) open(ctx context.Context, m match) (in *instance, ready bool, err 
 func (vs *Values) find(u *Use, m match) (in *instance, ready bool, err error) {
 	vs.mu.Lock()
 	defer vs.unlock()
+	u.asked = true
 	if err := u.call.mayUse(); err != nil {
 		return nil, false, err
 	}
-	if err := vs.checkPin(u); err != nil || u.slot.instance == nil {
+	if err := cmp.Or(vs.checkPin(u), u.checkHeaders(m)); err != nil || u.slot.instance == nil {
 		return nil, false, err
 	}
-	u.hold(u.slot.instance)
+	u.give(u.slot.instance)
 	return u.latest, vs.matches(u.latest, u.call, m), nil
 }

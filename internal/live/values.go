@@ -36,7 +36,7 @@ type Values struct {
 	Events       *event.Bus
 	CloseTimeout time.Duration
 
-	// steps counts the times that a value was given options, pinned or unpinned. A
+	// steps counts the times that a value was given options or was pinned. A
 	// call notes it as it begins, and so can tell what happened before it from
 	// what has happened since.
 	steps atomic.Uint64
@@ -53,7 +53,10 @@ type Values struct {
 
 // A holder has the values of one session.
 type holder struct {
-	owner     atomic.Pointer[record.Session] // the session's id and principal
+	identity atomic.Pointer[record.Session] // the session's id and principal
+	hasPins  atomic.Bool                    // One of its slots has had a pin.
+	tokens   atomic.Uint64                  // See CountToken.
+
 	slots     []*slot
 	instances []*instance  // that have not begun to close, in the order that their Open returned
 	uses      int          // that have not yet let go of it
@@ -61,9 +64,9 @@ type holder struct {
 	private   bool         // It is one guest's own, and is in no entry.
 }
 
-func newHolder(owner *record.Session) *holder {
+func newHolder(identity *record.Session) *holder {
 	h := new(holder)
-	h.owner.Store(owner)
+	h.identity.Store(identity)
 	return h
 }
 
@@ -71,12 +74,16 @@ func newHolder(owner *record.Session) *holder {
 type slot struct {
 	resource Resource
 	Settings
-	holder   *holder
-	instance *instance // the value that a call would get now, or nil
-	pin      slotPin
-	turn     *Use      // the call that has the slot's turn, or nil
-	waiting  []*waiter // for the turn, in order
-	work     sync.Mutex
+	holder     *holder
+	instance   *instance // the value that a call would get now, or nil
+	pin        slotPin
+	lastPinner *Use // the last to call Pin, even if the value was pinned already
+	// getters counts the running calls that have used Get. They all have these headers.
+	getters        int
+	gettersHeaders wire.Map
+	turn           *Use      // the call that has the slot's turn, or nil
+	waiting        []*waiter // for the turn, in order
+	work           sync.Mutex
 }
 
 // exclusively runs f, which opens the value or applies options to it, apart from
@@ -97,7 +104,7 @@ type instance struct {
 
 	applied applied
 	erased  wire.Map // the options that it once had, and has no longer; see Reapply
-	undone  bool     // The engine may have none of them, or all.
+	undone  bool     // The engine may have undone what applied says.
 
 	place *list.Element // in its pool, if it has one
 	timer *time.Timer   // of its idle timeout
@@ -116,9 +123,9 @@ func (vs *Values) unlock() {
 
 // note queues an event about s for unlock. The caller holds vs.mu.
 func (vs *Values) note(s *slot, op string, reason fault.Reason) {
-	if owner := s.holder.owner.Load(); vs.Events.Observed() || op == event.Lose {
+	if whose := s.holder.identity.Load(); vs.Events.Observed() || op == event.Lose {
 		vs.outbox = append(vs.outbox, event.Event{
-			Kind: event.Resource, ID: owner.ID, Principal: owner.Principal, Resource: s.Name, Op: op, Reason: reason,
+			Kind: event.Resource, ID: whose.ID, Principal: whose.Principal, Resource: s.Name, Op: op, Reason: reason,
 		})
 	}
 }
@@ -138,6 +145,7 @@ func (vs *Values) stop() {
 }
 
 // Counts returns how many values are opening, open or closing, and how many are pinned.
+// The second includes what CountAsPinned has added.
 func (vs *Values) Counts() (all, pinned int) {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()

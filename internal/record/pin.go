@@ -8,23 +8,23 @@ import "github.com/flightsession/flightsession/internal/wire"
 // the value can tell a session that has moved on from one that is out of date.
 type Pin struct {
 	Number uint64 // It counts the resource's pins in this session, from 1.
-	Value  uint64 // It identifies who has the value, and is 0 once the pin is given up.
+	Stamp  uint64 // It is random, is known to the process with the value, and is 0 once the pin is given up.
 }
 
 const (
 	fieldPinNumber = 1<<3 | wire.Varint
-	fieldPinValue  = 2<<3 | wire.Fixed64
+	fieldPinStamp  = 2<<3 | wire.Fixed64
 )
 
-// Held reports whether p is a pin that has not been given up.
-func (p Pin) Held() bool { return p.Value != 0 }
+// InForce reports whether p is a pin that has not been given up.
+func (p Pin) InForce() bool { return p.Stamp != 0 }
 
 // GivenUp returns p as it is after it has been given up.
 func (p Pin) GivenUp() Pin { return Pin{Number: p.Number} }
 
 // After reports whether p is a later pin than other, or is other given up.
 func (p Pin) After(other Pin) bool {
-	return p.Number > other.Number || p.Number == other.Number && other.Held() && !p.Held()
+	return p.Number > other.Number || p.Number == other.Number && other.InForce() && !p.InForce()
 }
 
 // Pin returns the latest pin of the resource with that name, or the zero Pin.
@@ -34,8 +34,8 @@ func (s *Session) Pin(name string) (p Pin) {
 		switch encoded = rest; tag {
 		case fieldPinNumber:
 			p.Number = num
-		case fieldPinValue:
-			p.Value = num
+		case fieldPinStamp:
+			p.Stamp = num
 		}
 	}
 	return p
@@ -44,6 +44,6 @@ func (s *Session) Pin(name string) (p Pin) {
 // WithPin returns a copy of s in which p is the pin of that resource.
 func (s *Session) WithPin(name string, p Pin) *Session {
 	next := *s
-	next.Pins = s.Pins.With(name, wire.Own(appendNumber(appendNumber(nil, fieldPinNumber, p.Number), fieldPinValue, p.Value)))
+	next.Pins = s.Pins.With(name, wire.Own(appendNumber(appendNumber(nil, fieldPinNumber, p.Number), fieldPinStamp, p.Stamp)))
 	return &next
 }

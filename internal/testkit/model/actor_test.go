@@ -27,6 +27,7 @@ type actor struct {
 	latest        *value
 	unlocks       []func()
 	loggedIn      bool
+	unpins int // user.unpins, unless another call's Unpin has overlapped this call
 }
 
 var orders = []string{"get", "get", "lock", "lock", "lock", "acquire", "unlock", "pin", "pin", "pin", "unpin", "set", "end", "end", "end", "end"}
@@ -46,6 +47,7 @@ func (c *cluster) begin(p pass) {
 	a := &actor{pass: p, replica: c.replicas[c.random.IntN(5)/4], began: time.Now(), orders: make(chan string, 1)}
 	var wasLost bool
 	c.locked(func() {
+		a.unpins = p.user.unpins - p.user.unpinning
 		a.number, c.actors, wasLost = len(c.actors), append(c.actors, a), !p.user.ended.IsZero()
 		c.logf("call %d of user %d begins on replica %d, ticket %t", a.number, slices.Index(c.users, p.user), slices.Index(c.replicas[:], a.replica), p.ticket != nil)
 		if a.late = wasLost && p.ticket != nil; a.late {
@@ -158,7 +160,7 @@ func (c *cluster) obey(ctx context.Context, a *actor, order string) (goOn bool, 
 	case "unpin":
 		c.locked(func() { u.unpins++; u.unpinning++ })
 		err = r.Unpin(ctx)
-		c.locked(func() { u.unpins++; u.unpinning-- })
+		c.locked(func() { u.unpins++; u.unpinning--; a.unpins += 2 })
 	case "discard":
 		c.locked(a.letGo)
 		r.Discard(ctx)
@@ -232,13 +234,11 @@ func (c *cluster) pin(ctx context.Context, a *actor) error {
 	if err != nil {
 		return err
 	}
-	var p *pin
-	c.locked(func() {
-		if delete(v.users, a); a.user.unpinning == 0 { // A Pin that fails discards the value.
-			p = &pin{v, a.user.unpins}
-		}
-	})
+	// An Unpin that overlaps the call may count as coming after its Pin.
+	p := &pin{v, a.unpins}
+	c.locked(func() { delete(v.users, a) }) // A Pin that fails discards the value.
 	if err := a.replica.resource.Pin(ctx); err != nil {
+		c.locked(a.giveBackTurns)
 		return err
 	}
 	c.locked(func() {
