@@ -185,7 +185,7 @@ func (s *server) equip(ctx context.Context, readsHeaders bool) error {
 	if s.tickets != nil {
 		call.Tickets = s.tickets
 	}
-	if readsHeaders && len(s.declared.fromHeaders) > 0 && !call.HasTicket() {
+	if readsHeaders && len(s.declared.fromHeaders) > 0 && !call.HasSealedTicket() {
 		call.Headers, err = s.readHeaders(ctx)
 	}
 	return err

@@ -220,6 +220,3 @@ func (r *Request) ReadTicket(ctx context.Context) {
 		r.snapshot, r.headers = t.snapshot, t.headers
 	}
 }
-
-// HasTicket reports whether the call came with a sealed ticket, and so has its options from that.
-func (c *Call) HasTicket() bool { return c.request.snapshot != "" }
