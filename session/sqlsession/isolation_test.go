@@ -175,7 +175,7 @@ func TestHarmlessSQLPinsNothing(t *testing.T) {
 			"UPDATE t SET n = 2", "INSERT INTO t VALUES (1) ON CONFLICT (n) DO UPDATE SET n = 3",
 			"BEGIN; SET LOCAL app.x = 1; SELECT set_config('app.y', f(1)::text, true), pg_advisory_xact_lock(1); COMMIT",
 			"BEGIN; CREATE TEMP TABLE brief (n int) ON COMMIT DROP; COMMIT",
-			"CREATE TABLE IF NOT EXISTS ids (id serial, temp int)", "INSERT INTO ids (temp) VALUES (f(1))", "SELECT nextval('ids_id_seq')",
+			"CREATE TABLE IF NOT EXISTS ids (temp int, id serial)", "INSERT INTO ids (temp) VALUES (f(1))", "SELECT nextval('ids_id_seq')",
 			"CREATE OR REPLACE FUNCTION unused() RETURNS text LANGUAGE sql AS $$ SELECT " + setCustom + " $$",
 			"DROP FUNCTION IF EXISTS unused()",
 			"DO $$ DECLARE x int; BEGIN UPDATE t SET n = n WHERE false; END $$", "SELECT * FROM information_schema.tables",

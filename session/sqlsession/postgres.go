@@ -31,7 +31,7 @@ func PostgreSQL() Engine {
 			return err
 		},
 		dialect: &dialect{
-			read: sqltext.PostgreSQL, code: new(storedCode), failureAborts: true,
+			read: sqltext.PostgreSQL, code: &storedCode{reading: make(chan struct{}, 1)}, failureAborts: true,
 			hasSettings: func(ctx context.Context, conn *sql.Conn, names []string) (bool, error) {
 				return queryOne[bool](ctx, conn, postgresHasSettings, postgresList(names))
 			},

@@ -4,8 +4,10 @@ import (
 	"context"
 	"database/sql"
 	_ "embed"
+	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,15 +19,18 @@ var storedCodeQuery string
 
 const (
 	// codeLifetime is how long the pool trusts what it has read of the catalog,
-	// and so how soon it learns of code that was changed behind its back.
-	codeLifetime = 2 * time.Second
-	maxCodeWords = 20_000
+	// and so how soon it learns of code that was changed behind its back. A
+	// name that thousands of schemas have is slow to read, and is trusted for longer.
+	codeLifetime, longestCodeLifetime = 2 * time.Second, 10 * time.Second
+	maxCodeWords                      = 20_000
 )
 
 // storedCode finds what the functions, views and triggers in a PostgreSQL
 // database may do, so that most statements need no question to the engine. It
 // goes by bare names: a name stands for the objects of every schema that has it.
 type storedCode struct {
+	reading chan struct{} // full while a call reads the catalog
+
 	mu      sync.RWMutex
 	words   map[string]*codeBehind
 	changes int // times that the schema is known to have changed
@@ -75,24 +80,47 @@ func follow(e sqltext.Effect, find lookUp) (sqltext.Effect, error) {
 	return e, nil
 }
 
+// recall adds to found the words that are known, and returns the others.
+func (c *storedCode) recall(words []string, found map[string]*codeBehind) (missing []string, changes int) {
+	now := time.Now()
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	for _, word := range words {
+		if code := c.words[word]; code != nil && now.Before(code.expires) {
+			found[word] = code
+		} else {
+			missing = append(missing, word)
+		}
+	}
+	return missing, c.changes
+}
+
+var errNotRead = errors.New("the catalog has not been read for every word")
+
+// known is a lookUp that fails rather than read the catalog.
+func (c *storedCode) known(words []string) (map[string]*codeBehind, error) {
+	found := make(map[string]*codeBehind, len(words))
+	if missing, _ := c.recall(words, found); missing != nil {
+		return nil, errNotRead
+	}
+	return found, nil
+}
+
 // cached returns a lookUp that passes on to read only the words that are not known.
 func (c *storedCode) cached(read lookUp) lookUp {
 	return func(words []string) (map[string]*codeBehind, error) {
-		found, now := make(map[string]*codeBehind, len(words)), time.Now()
-		var missing []string
-		c.mu.RLock()
-		for _, word := range words {
-			if code := c.words[word]; code != nil && now.Before(code.expires) {
-				found[word] = code
-			} else {
-				missing = append(missing, word)
-			}
-		}
-		changes := c.changes
-		c.mu.RUnlock()
+		found := make(map[string]*codeBehind, len(words))
+		missing, _ := c.recall(words, found)
 		if missing == nil {
 			return found, nil
 		}
+		// Many calls miss the same word as it expires, and one can read it for all.
+		select {
+		case c.reading <- struct{}{}:
+			defer func() { <-c.reading }()
+		case <-time.After(codeLifetime):
+		}
+		missing, changes := c.recall(missing, found)
 		fresh, err := read(missing)
 		if err != nil {
 			return nil, err
@@ -104,7 +132,9 @@ func (c *storedCode) cached(read lookUp) lookUp {
 			c.words = map[string]*codeBehind{}
 		}
 		if c.changes == changes && len(fresh) <= maxCodeWords {
-			maps.Copy(c.words, fresh)
+			for word, code := range fresh {
+				c.words[strings.Clone(word)] = code // The word is part of a statement, which may be long.
+			}
 		}
 		return found, nil
 	}
@@ -125,12 +155,14 @@ func readCatalog(ctx context.Context, conn *sql.Conn) lookUp {
 		}
 		ctx, cancel := forChore(ctx)
 		defer cancel()
+		start := time.Now()
 		rows, err := conn.QueryContext(ctx, storedCodeQuery, postgresList(words))
 		if err != nil {
 			return nil, err
 		}
 		defer rows.Close()
-		found, expires := map[string]*codeBehind{}, time.Now().Add(codeLifetime)
+		found := map[string]*codeBehind{}
+		expires := time.Now().Add(min(max(codeLifetime, 20*time.Since(start)), longestCodeLifetime))
 		for _, word := range words {
 			found[word] = &codeBehind{expires: expires}
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"sync"
 
 	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
@@ -66,7 +65,7 @@ func (p *Pool) effectIfKnown(text string) (e sqltext.Effect, known bool) {
 	if e = p.read(text); p.dialect.code == nil {
 		return e, true
 	}
-	e, err := follow(e, p.dialect.code.cached(func([]string) (map[string]*codeBehind, error) { return nil, errors.ErrUnsupported }))
+	e, err := follow(e, p.dialect.code.known)
 	return e, err == nil
 }
 

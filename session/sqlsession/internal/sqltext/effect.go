@@ -30,7 +30,7 @@ const (
 	// Recalls means that it reads what an earlier write left in the
 	// connection, such as the last generated key.
 	Recalls
-	// Defines means that it may change the schema.
+	// Defines means that it may add code to the schema.
 	Defines
 	// Resets means that it may take settings back to their defaults.
 	Resets

@@ -149,13 +149,12 @@ func (e *Effect) command(s statement) Flags {
 		return MayKeep | Keeps | Outlasts
 	case s.is(0, "load"):
 		return Keeps | Unseen
-	case s.is(0, "create") && s[:min(5, len(s))].has("temp", "temporary"):
-		return Writes | Defines | temporary(s)
-	case s.is(0, "create", "alter", "drop"):
-		if s.has("pg_temp") && s.is(0, "create") {
-			return Writes | Defines | MayKeep | Keeps
-		}
+	case s.is(0, "create"):
+		return Writes | creation(s)
+	case s.is(0, "alter"):
 		return Writes | Defines | Unknown
+	case s.is(0, "drop"):
+		return Writes | Unknown
 	case s.is(0, "deallocate") && s.has("all"):
 		return MayKeep // The driver's own statements are gone, which another session must not meet.
 	case s.is(0, "unlisten", "deallocate"):
@@ -164,14 +163,24 @@ func (e *Effect) command(s statement) Flags {
 	return 0
 }
 
-// temporary returns the flags of a statement that makes a temp object.
-func temporary(s statement) Flags {
-	for i := range s {
-		if s.is(i, "commit") && s.is(i+1, "drop") {
-			return Unknown
-		}
+// creation returns the flags of a CREATE.
+func creation(s statement) Flags {
+	i := 1
+	for s.is(i, "or", "replace", "global", "local") {
+		i++
 	}
-	return MayKeep | Keeps
+	switch isTemp := s.is(i, "temp", "temporary"); {
+	case isTemp && s.is(i+1, "table"): // Any code that it has is in this text, or is named there.
+		for i := range s {
+			if s.is(i, "commit") && s.is(i+1, "drop") {
+				return Unknown
+			}
+		}
+		return MayKeep | Keeps
+	case isTemp, s.has("pg_temp") && !s.has("search_path"):
+		return Defines | MayKeep | Keeps
+	}
+	return Defines | Unknown
 }
 
 // set reads what follows SET.
