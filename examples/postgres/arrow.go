@@ -1,0 +1,148 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/apache/arrow/go/v16/arrow"
+	"github.com/apache/arrow/go/v16/arrow/array"
+	"github.com/apache/arrow/go/v16/arrow/flight"
+	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
+	"github.com/apache/arrow/go/v16/arrow/memory"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/flightsession/flightsession/session/sqlsession"
+)
+
+// A value of any other type travels as PostgreSQL's text for it.
+var arrowTypes = map[uint32]arrow.DataType{
+	pgtype.BoolOID: arrow.FixedWidthTypes.Boolean, pgtype.Float4OID: arrow.PrimitiveTypes.Float32, pgtype.Float8OID: arrow.PrimitiveTypes.Float64,
+	pgtype.Int2OID: arrow.PrimitiveTypes.Int16, pgtype.Int4OID: arrow.PrimitiveTypes.Int32, pgtype.Int8OID: arrow.PrimitiveTypes.Int64,
+}
+
+func field(name string, oid uint32) arrow.Field {
+	return arrow.Field{Name: name, Type: cmp.Or[arrow.DataType](arrowTypes[oid], arrow.BinaryTypes.String), Nullable: true}
+}
+
+func schemaOf(columns []pgconn.FieldDescription) *arrow.Schema {
+	var fields []arrow.Field
+	for _, column := range columns {
+		fields = append(fields, field(column.Name, column.DataTypeOID))
+	}
+	return arrow.NewSchema(fields, nil)
+}
+
+// native returns the driver's connection, for as long as conn is on loan.
+// database/sql can neither describe a statement nor give a value's own text.
+func native(conn *sql.Conn) (pg *pgconn.PgConn, err error) {
+	err = conn.Raw(func(c any) error { pg = c.(*stdlib.Conn).Conn().PgConn(); return nil })
+	return pg, err
+}
+
+func describe(ctx context.Context, conn *sql.Conn, query string) (columns, parameters *arrow.Schema, err error) {
+	pg, err := native(conn)
+	if err != nil {
+		return nil, nil, err
+	}
+	description, err := pg.Prepare(ctx, "", query, nil)
+	if err != nil {
+		return nil, nil, err
+	}
+	var fields []arrow.Field
+	for i, oid := range description.ParamOIDs {
+		fields = append(fields, field(fmt.Sprint("$", i+1), oid))
+	}
+	return schemaOf(description.Fields), arrow.NewSchema(fields, nil), nil
+}
+
+func newFlightInfo(desc *flight.FlightDescriptor, columns *arrow.Schema, payload []byte) (*flight.FlightInfo, error) {
+	ticket, err := flightsql.CreateStatementQueryTicket(payload)
+	return &flight.FlightInfo{
+		FlightDescriptor: desc, Schema: flight.SerializeSchema(columns, memory.DefaultAllocator), TotalRecords: -1, TotalBytes: -1,
+		Endpoint: []*flight.FlightEndpoint{{Ticket: &flight.Ticket{Ticket: ticket}}},
+	}, err
+}
+
+// stream runs st and sends its rows. It calls done before the result ends, and reports its error.
+func stream(ctx context.Context, conn *sql.Conn, st sqlsession.Statement, done func() error) (*arrow.Schema, <-chan flight.StreamChunk, error) {
+	pg, err := native(conn)
+	if err != nil {
+		return nil, nil, cmp.Or(done(), err)
+	}
+	parameters := make([][]byte, len(st.Arguments))
+	for i, argument := range st.Arguments {
+		if argument != nil {
+			parameters[i] = fmt.Append([]byte{}, argument)
+		}
+	}
+	rows := pg.ExecParams(ctx, st.SQL, parameters, nil, nil, nil)
+	batch := array.NewRecordBuilder(memory.DefaultAllocator, schemaOf(rows.FieldDescriptions()))
+	chunks := make(chan flight.StreamChunk)
+	send := func(chunk flight.StreamChunk) {
+		select {
+		case chunks <- chunk:
+		case <-ctx.Done(): // The call fails with the cause.
+		}
+	}
+	go func() {
+		defer close(chunks)
+		var err error
+		for size := 0; err == nil && ctx.Err() == nil && rows.NextRow(); {
+			for i, text := range rows.Values() {
+				err, size = cmp.Or(err, appendValue(batch.Field(i), text)), size+8+len(text)
+			}
+			if size > 256<<10 && err == nil {
+				send(flight.StreamChunk{Data: batch.NewRecord()})
+				size = 0
+			}
+		}
+		_, failed := rows.Close()
+		if err = cmp.Or(err, failed, done()); err != nil {
+			send(flight.StreamChunk{Err: err})
+		} else if last := batch.NewRecord(); last.NumRows() > 0 {
+			send(flight.StreamChunk{Data: last})
+		}
+	}()
+	return batch.Schema(), chunks, nil
+}
+
+func appendValue(column array.Builder, text []byte) error {
+	if texts, ok := column.(*array.StringBuilder); ok && text != nil {
+		texts.BinaryBuilder.Append(text)
+	} else if text != nil {
+		return column.AppendValueFromString(string(text))
+	} else {
+		column.AppendNull()
+	}
+	return nil
+}
+
+// readParameters returns each row of a DoPut as text, or one empty row if there are no parameters.
+func readParameters(in flight.MessageReader) (rows [][]any, err error) {
+	for in.Next() {
+		for r := range int(in.Record().NumRows()) {
+			row := make([]any, in.Record().NumCols())
+			for i, column := range in.Record().Columns() {
+				if blobs, ok := column.(interface{ Value(int) []byte }); ok && column.IsValid(r) {
+					row[i] = fmt.Sprintf(`\x%x`, blobs.Value(r))
+				} else if column.IsValid(r) && column.DataType().ID() != arrow.NULL {
+					row[i] = strings.Clone(column.ValueStr(r)) // The record's memory is reused.
+				}
+			}
+			rows = append(rows, row)
+		}
+	}
+	if err := in.Err(); err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	} else if rows == nil {
+		rows = [][]any{nil}
+	}
+	return rows, nil
+}
