@@ -15,6 +15,7 @@ test:
 
 race:
 	go test -race -short ./session ./middleware ./flightsql ./cmd/flightsession/internal/sqlserver ./internal/testkit/model
+	go test -race -run 'ManySessions|Overlap' ./session/sqlsession
 
 vet:
 	go vet ./...
@@ -30,10 +31,12 @@ lint: $(GOLANGCI_LINT)
 interop:
 	integration/interop.sh
 	go test -count=1 -tags interop ./integration/sqltools
+	$(V18) test -count=1 -timeout 20m ./postgres -full
 
 bench:
 	$(V18) run ./bench $(BENCHFLAGS)
 	go run ./internal/testkit/storebench
+	go test -run '^$$' -bench ShortQuery -benchtime 61x ./examples/postgres
 
 soak:
 	go run ./internal/testkit/soak -for $(SOAKTIME)

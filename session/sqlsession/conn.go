@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"sync"
+	"time"
 
 	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
 )
@@ -18,11 +19,14 @@ import (
 type Conn struct {
 	*sql.Conn
 
-	visit           *visit // with no seat if the loan needs no turn
-	backend         *backend
-	effect          sqltext.Effect
-	runs, describes bool // which the loan is for, if either
-	pinned          bool
+	visit     *visit // with no seat if the loan needs no turn
+	backend   *backend
+	effect    sqltext.Effect
+	statement Statement
+	purpose   purpose
+	pinned    bool
+	// A statement is inside its seat's transaction, or outside it, or there is none.
+	inside, outside bool
 
 	closing sync.Once
 	closed  error
@@ -68,9 +72,15 @@ func (c *Conn) Close() error {
 		defer c.visit.leave()
 		c.Conn = nil // It may be another session's from now on.
 		b := c.backend
-		b.onlyDescribed = c.describes && c.visit.ctx.Err() == nil
+		b.onlyDescribed = c.purpose == toDescribe && c.visit.ctx.Err() == nil
 		switch {
-		case c.runs:
+		case c.purpose == toRun && c.statement.SQL == "":
+			b.used = true
+			c.visit.release(b, false)
+		case c.purpose == toRun:
+			if c.inside {
+				c.visit.seat.tx.used = time.Now()
+			}
 			c.closed = c.visit.settle(c.effect, b)
 		case c.effect.Has(sqltext.ActsWhenPrepared):
 			b.used, b.history = true, b.history|sqltext.Unseen
@@ -80,108 +90,4 @@ func (c *Conn) Close() error {
 		}
 	})
 	return c.closed
-}
-
-// release lets go of a backend that has nothing new in it, or with drop closes it.
-func (v *visit) release(b *backend, drop bool) {
-	switch {
-	case drop:
-		if v.seat != nil {
-			v.seat.backend = nil
-		}
-		v.drop(v.ctx, b)
-	case v.seat == nil:
-		v.backends.put(b)
-	}
-}
-
-// settle finds what SQL with that effect has left in b, and has the session
-// keep it. What cannot be kept is rolled back or closed, with an error.
-func (v *visit) settle(e sqltext.Effect, b *backend) error {
-	s := v.seat
-	if e.Has(sqltext.Discards) && !b.inTransaction {
-		v.release(b, true)
-		return nil
-	}
-	wasOpen := b.inTransaction
-	if err := v.observe(v.ctx, b, e); err != nil {
-		return v.settleBroken(e, b, err)
-	}
-	if s != nil && s.tx != nil && !b.inTransaction {
-		if wasOpen && !e.Has(sqltext.Ends|sqltext.Releases) {
-			s.tx.markLost("the database rolled it back when a statement failed")
-		} else if wasOpen || s.inSQL.Load() != nil {
-			v.endTransaction(s)
-		}
-	}
-	if b.inTransaction && (!wasOpen || s == nil) {
-		return v.keepTransaction(b)
-	}
-	if !b.inTransaction && b.hasState && (s == nil || !s.pinned) {
-		return v.keepState(e, b)
-	}
-	v.release(b, false)
-	return nil
-}
-
-// settleBroken closes a backend that would not say what it holds.
-func (v *visit) settleBroken(e sqltext.Effect, b *backend, cause error) error {
-	if v.ctx.Err() == nil {
-		v.log(v.ctx, "closing a connection whose state is unknown", cause)
-	}
-	if v.seat == nil {
-		v.drop(v.ctx, b)
-		return nil
-	}
-	b.hasState = b.hasState || e.Has(sqltext.MayKeep) && !b.inTransaction
-	if v.lose(v.ctx, v.seat, brokenConnection); v.seat.inSQL.Load() != nil {
-		v.seat.tx.markLost(brokenConnection)
-	}
-	return v.loss()
-}
-
-// keepTransaction deals with a transaction that SQL has just begun.
-func (v *visit) keepTransaction(b *backend) (err error) {
-	switch {
-	case !v.own:
-		err = v.cannotKeep("left a transaction open, which was rolled back")
-	case v.seat.tx == nil:
-		err = v.seatSQLTransaction()
-	}
-	if err == nil {
-		v.seat.tx.started = true
-	} else if v.own && v.seat.pinned && chore(v.ctx, b.conn, "ROLLBACK") == nil {
-		b.inTransaction = false
-	} else if v.own {
-		v.lose(v.ctx, v.seat, brokenConnection)
-	} else {
-		v.release(b, true)
-	}
-	return err
-}
-
-// keepState deals with state that the session has no pin for.
-func (v *visit) keepState(e sqltext.Effect, b *backend) (err error) {
-	switch {
-	case v.own:
-		if err = v.pinState(); err == nil {
-			return nil
-		}
-	case e.Has(sqltext.OnlyControls), v.Engine.HasState == nil:
-		// An error would say that the commit had failed, or would follow every statement.
-	case b.history.Has(sqltext.Hides) && v.askForState(v.ctx, b) == nil && !b.hasState:
-		// It only might have left something.
-	default:
-		err = v.cannotKeep("ran, and left temp objects, locks or settings, which are now gone")
-	}
-	v.release(b, true)
-	return err
-}
-
-// cannotKeep explains why a call cannot keep what its statement makes.
-func (v *visit) cannotKeep(what string) error {
-	if v.who.keepsCookies() {
-		return refusal("the statement %s: while the session has a transaction open, such a statement must name it", what)
-	}
-	return refusal("the statement %s. That needs a session, and %s", what, noCookie)
 }

@@ -30,7 +30,7 @@ func stateLost(why string) error {
 }
 
 // elsewhere is the cause of a loss that this process knows nothing more about.
-const elsewhere = "it timed out, its connection broke, the server restarted, or another replica has it (" + needsAffinity + ")"
+const elsewhere = "it timed out, its connection broke, the server restarted, a concurrent call ended it, or another replica has it (" + needsAffinity + ")"
 
 // notFound is the answer for a transaction or statement that is not the caller's.
 func notFound(who caller, what, detail string) error {

@@ -2,6 +2,7 @@ package sqlsession
 
 import (
 	"context"
+	"time"
 
 	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
 )
@@ -22,7 +23,7 @@ func (p *Pool) lend(ctx context.Context, st Statement, why purpose) (_ *Conn, er
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{effect: p.read(st.SQL)}
+	c := &Conn{statement: st, purpose: why, effect: p.read(st.SQL)}
 	starts := p.StartSessions && !who.call.BroughtSession() && (why == toRun || why == toPromise) && needsSession(c.effect, st)
 	if starts {
 		if who, err = p.startSession(ctx); err != nil {
@@ -40,11 +41,10 @@ func (p *Pool) lend(ctx context.Context, st Statement, why purpose) (_ *Conn, er
 			c.abandon()
 		}
 	}()
-	if err := c.prepare(st, why); err != nil {
+	if err := c.prepare(); err != nil {
 		return nil, err
 	}
-	c.Conn, c.runs, ready = c.backend.conn, why == toRun && st.SQL != "", true
-	c.describes = why == toDescribe
+	c.Conn, ready = c.backend.conn, true
 	return c, nil
 }
 
@@ -69,80 +69,96 @@ func needsSession(e sqltext.Effect, st Statement) bool {
 func (c *Conn) abandon() {
 	v := c.visit
 	if c.backend != nil {
+		c.backend.onlyDescribed = false
 		v.release(c.backend, v.seat == nil && c.backend.isPinned())
 	}
 	v.leave()
 }
 
 // prepare finds the connection, and does all that must come before the statement.
-func (c *Conn) prepare(st Statement, why purpose) error {
-	v := c.visit
-	if v.checkBackend(); c.effect.Has(sqltext.IsRollback) && v.transactionLoss() != nil {
-		return c.prepareLostRollback(why)
+func (c *Conn) prepare() error {
+	v, user := c.visit, c.visit.seat
+	v.checkBackend()
+	c.place()
+	if c.effect.Has(sqltext.IsRollback) && v.transactionLoss() != nil {
+		return c.prepareLostRollback()
 	}
 	if err := v.loss(); err != nil {
 		return err
 	}
-	s := v.seat
-	outside := s != nil && s.tx != nil && s.inSQL.Load() == nil && len(st.Transaction) == 0 && st.SQL != ""
-	if outside && c.effect.Has(sqltext.OnlyControls) && c.effect.Has(sqltext.Ends) {
-		outside = false // COMMIT and ROLLBACK can mean no other transaction.
-	}
-	if outside && c.effect.Has(sqltext.Opens|sqltext.Ends|sqltext.Releases|sqltext.RollsBack) {
+	if c.outside && c.effect.Has(sqltext.Opens|sqltext.Ends|sqltext.Releases|sqltext.RollsBack) {
 		return errSecondTransaction
 	}
 	options := v.options()
-	if outside && s.tx.started && !s.backend.hasState && !s.backend.pending.Has(sqltext.MayKeep) {
-		v.leave()
+	if c.outside && user.tx.started && !user.backend.hasState && !user.backend.pending.Has(sqltext.MayKeep) {
+		v.leave() // Any other connection will do.
 	}
-	if err := c.findBackend(s); err != nil {
+	if err := c.findBackend(user); err != nil {
 		return err
 	}
-	b := c.backend
-	b.onlyDescribed = false
 	// A failed transaction takes no options, and must still be able to end.
-	if why != toConfigure && (!b.inTransaction || !c.effect.Has(sqltext.OnlyControls)) {
-		if err := v.applyAll(b, options); err != nil {
+	if c.purpose != toConfigure && (!c.backend.inTransaction || !c.effect.Has(sqltext.OnlyControls)) {
+		if err := v.applyAll(c.backend, options); err != nil {
 			return err
 		}
 	}
 	if err := c.followCode(); err != nil {
 		return err
 	}
-	inside := v.seat != nil && s.tx != nil && !outside && st.SQL != ""
-	if why == toRun || why == toPromise {
-		if err := c.admit(st, s, outside); err != nil {
+	if c.purpose == toRun || c.purpose == toPromise {
+		if err := c.admit(user); err != nil {
 			return err
 		}
-		if err := c.noteWrite(s, why); err != nil {
+		if err := c.noteWrite(user); err != nil {
 			return err
 		}
-		if err := c.pinAhead(why, inside); err != nil {
+		if err := c.pinAhead(); err != nil {
 			return err
 		}
 	}
+	c.leaveSeatIfUnneeded()
+	return nil
+}
+
+// place decides whether the statement is part of its seat's transaction.
+func (c *Conn) place() {
+	v, s := c.visit, c.visit.seat
+	if s == nil || s.tx == nil || c.statement.SQL == "" {
+		return
+	}
+	c.inside = len(c.statement.Transaction) > 0 || s.inSQL.Load() != nil ||
+		c.effect.Has(sqltext.OnlyControls) && c.effect.Has(sqltext.Ends) // COMMIT and ROLLBACK can mean no other.
+	c.outside = !c.inside
+	// The session's other statements keep its pins from timing out.
+	if c.outside && time.Since(s.tx.used) > v.transactionTimeout() {
+		v.loseTransaction(v.ctx, s, v.idleTooLong())
+	}
+}
+
+// leaveSeatIfUnneeded lets the session's other calls go on, with other
+// connections, if the seat will not have to keep this one.
+func (c *Conn) leaveSeatIfUnneeded() {
+	v, holds := c.visit, c.backend.isPinned()
 	changes := c.effect.Has(sqltext.Controls | sqltext.Unknown | sqltext.MayKeep)
-	c.pinned = v.seat != nil && (b.isPinned() || inside || changes) || c.effect.Has(sqltext.Recalls)
-	if v.seat != nil && !b.isPinned() && (why != toRun || !changes) {
-		// The seat will not need this backend, so the session's other calls can go on with others.
-		s.backend = nil
+	c.pinned = v.seat != nil && (holds || c.inside || changes) || c.effect.Has(sqltext.Recalls)
+	if v.seat != nil && !holds && (c.purpose != toRun || !changes) {
+		v.seat.backend = nil
 		v.leave()
 	}
-	return nil
 }
 
 // prepareLostRollback lets the client roll back a transaction that is gone. It
 // gets a new one to roll back, since without one the engine may report an error.
-func (c *Conn) prepareLostRollback(why purpose) error {
+func (c *Conn) prepareLostRollback() error {
 	v := c.visit
-	if why == toRun {
+	if c.purpose == toRun {
 		if err := v.clearTransactionLoss(); err != nil {
 			return err
 		}
 	}
 	v.leave()
-	c.pinned = true
-	if err := c.findBackend(nil); err != nil || why != toRun {
+	c.pinned, c.inside = true, false
+	if err := c.findBackend(nil); err != nil || c.purpose != toRun {
 		return err
 	}
 	c.backend.inTransaction = true
@@ -187,15 +203,15 @@ func (c *Conn) followCode() error {
 }
 
 // admit refuses a statement that would not do what its client means by it.
-func (c *Conn) admit(st Statement, user *seat, outside bool) error {
+func (c *Conn) admit(user *seat) error {
 	v, b, e := c.visit, c.backend, c.effect
 	switch {
-	case !v.own && needsSession(e, st):
+	case !v.own && needsSession(e, c.statement):
 		return v.cannotKeep("makes a transaction, temp objects, locks or settings, and was not run")
 	case !v.own && v.seat != nil && e.Has(sqltext.Outlasts) && !e.Has(sqltext.Hides):
 		// Outside a transaction, Close would find what it leaves.
 		return v.cannotKeep("may leave locks or prepared statements, and was not run")
-	case outside && b.inTransaction && e.Has(sqltext.Writes|sqltext.Unknown|sqltext.MayKeep):
+	case c.outside && b.inTransaction && e.Has(sqltext.Writes|sqltext.Unknown|sqltext.MayKeep):
 		return refusal("the statement names no transaction, and the session's connection, which it needs for " +
 			"its temp objects or settings, has one open; name that transaction, or end it first")
 	case e.Has(sqltext.RunsAfterRollback) && len(b.uncommitted) > 0:
@@ -210,26 +226,26 @@ func (c *Conn) admit(st Statement, user *seat, outside bool) error {
 
 // pinAhead pins before the statement runs. So it does not run if the pin cannot
 // be stored, and a stateless session's new token goes out before any rows do.
-func (c *Conn) pinAhead(why purpose, inside bool) error {
+func (c *Conn) pinAhead() error {
 	v, s, e := c.visit, c.visit.seat, c.effect
 	// The transaction's own pin covers whatever a rollback would undo.
-	if v.own && e.Has(sqltext.MayKeep) && (!inside || e.Has(sqltext.Outlasts|sqltext.Ends)) {
+	if v.own && e.Has(sqltext.MayKeep) && (!c.inside || e.Has(sqltext.Outlasts|sqltext.Ends)) {
 		if err := v.pinState(); err != nil {
 			return err
 		}
-		if why == toPromise {
+		if c.purpose == toPromise {
 			s.promised++
 		} else if s.promised > 0 {
 			s.promised--
 		}
 	}
 	switch {
-	case why != toRun:
-	case inside && !s.tx.started:
+	case c.purpose != toRun:
+	case c.inside && !s.tx.started:
 		return v.startTransaction()
 	case v.own && s.tx == nil && e.Has(sqltext.Opens):
 		return v.seatSQLTransaction()
-	case inside && e.Has(sqltext.Ends) && !e.Has(sqltext.IsRollback):
+	case c.inside && e.Has(sqltext.Ends) && !e.Has(sqltext.IsRollback):
 		return v.pinBeforeCommit()
 	}
 	return nil

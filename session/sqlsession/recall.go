@@ -14,12 +14,12 @@ import (
 func (p *Pool) writerData() string { return p.resourceName("SQL writer") }
 
 // noteWrite remembers where user's last write runs, if the statement is one.
-func (c *Conn) noteWrite(user *seat, why purpose) error {
+func (c *Conn) noteWrite(user *seat) error {
 	v := c.visit
 	switch {
 	case user == nil || v.Engine.dialect == nil || !c.effect.Has(sqltext.Writes):
 		return nil
-	case why == toRun:
+	case c.purpose == toRun:
 		user.lastWrite.Store(c.backend)
 	case !c.effect.Has(sqltext.Recalls): // Another node may run the ticket.
 		user.lastWrite.Store(nil)

@@ -24,6 +24,7 @@ type transaction struct {
 
 	// These need the seat's turn.
 	pin     *transactionPin // nil while it is lone
+	used    time.Time       // when its last statement ended
 	started bool            // the database has had its BEGIN
 	lost    string          // why it was rolled back without its client's leave
 	release func()          // lets Drain go on; set while it is lone and started
@@ -150,7 +151,7 @@ func (v *visit) seatTransaction(tx *transaction) error {
 	}
 	v.pin.pinned.Store(true)
 	v.pin.seat.Store(v.seat)
-	v.seat.tx, tx.pin = tx, v.pin
+	v.seat.tx, tx.pin, tx.used = tx, v.pin, time.Now()
 	tx.seat.Store(v.seat)
 	v.transactions.add(tx)
 	return nil

@@ -165,6 +165,18 @@ func TestAnIdleTransactionIsRolledBackAndItsClientIsTold(t *testing.T) {
 	})
 }
 
+func TestOtherStatementsDoNotKeepAnIdleTransactionAlive(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	owner := c.start(&sqlsession.Pool{TransactionTimeout: time.Second}).session()
+	tx := owner.begin()
+	tx.run("INSERT INTO t VALUES (1)")
+	ft.Eventually(t, "a loss", func() bool { return owner.exec("SELECT 1") != nil })
+	wantLost(t, tx.commit(), "idle for 1s")
+	ft.OK(t, tx.rollback())
+	owner.want("SELECT n FROM t", "")
+}
+
 func TestSQLiteRollingBackByItselfIsALoss(t *testing.T) {
 	c := newCluster(t, newSQLite(t), ft.Config{})
 	owner := c.start(&sqlsession.Pool{}).session()

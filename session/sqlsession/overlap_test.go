@@ -1,0 +1,66 @@
+package sqlsession_test
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/flightsession/flightsession/session/sqlsession"
+)
+
+// Each session makes calls from several goroutines at once, and cancels some.
+// Many must fail. None may see what is another's, and nothing may leak.
+func TestCallsThatOverlapKeepSessionsApartAndLeakNoConnection(t *testing.T) {
+	bothEngines(t, func(t *testing.T, c *cluster) {
+		const connections, sessions, workers, steps = 3, 4, 3, 40
+		r := c.start(&sqlsession.Pool{Max: connections, MaxWait: 20 * time.Millisecond})
+		var running sync.WaitGroup
+		var owners []client
+		for s := range sessions {
+			owner, level := r.session(), fmt.Sprint(20+s)
+			owner.Set("level", level)
+			owners = append(owners, owner)
+			for w := range workers {
+				random := rand.New(rand.NewPCG(uint64(s), uint64(w)))
+				running.Go(func() {
+					for range steps {
+						owner.randomStep(random, c.level, level)
+					}
+				})
+			}
+		}
+		running.Wait()
+		for _, owner := range owners {
+			owner.End()
+		}
+		for range connections {
+			tx := r.session().begin()
+			tx.wantSoon("SELECT n FROM t", "")
+		}
+	})
+}
+
+// randomStep makes a few calls. Whatever it puts in a connection is the number mine.
+func (c client) randomStep(random *rand.Rand, readLevel, mine string) {
+	var cancel func()
+	c.Ctx, cancel = context.WithTimeout(c.Ctx, []time.Duration{time.Millisecond, time.Minute, time.Minute, time.Minute}[random.IntN(4)])
+	defer cancel()
+	texts := []string{
+		"BEGIN", "ROLLBACK", "ROLLBACK", "CREATE TEMP TABLE mine AS SELECT " + mine + " AS n", "DROP TABLE mine",
+		"BEGIN; INSERT INTO t VALUES (" + mine + "); ROLLBACK",
+	}
+	if i := random.IntN(len(texts) + 2); i < len(texts) {
+		_ = c.exec(texts[i])
+	} else if id, err := call(c, c.pool.Begin); err == nil {
+		_ = c.naming(id).exec("INSERT INTO t VALUES (" + mine + ")")
+		_ = c.naming(id).rollback()
+	}
+	for _, text := range []string{readLevel, "SELECT n FROM mine", "SELECT n FROM t"} {
+		if got, _ := c.query(text); got != "" && got != mine {
+			c.t.Errorf("%s: session %s read %s", text, mine, got)
+		}
+	}
+}
