@@ -60,7 +60,7 @@ func TestATicketsCallEndsOnlyWithAnEndingThatComesAfterIt(t *testing.T) {
 					ticket := ft.Must(a.Plan(ft.Using(r)))
 					fetcher, early := here.Dial().As("user"), make(chan ft.Reply)
 					go func() { early <- fetcher.Redeem(ticket, slowly) }()
-					time.Sleep(5 * time.Second)
+					time.Sleep(time.Millisecond)
 					end(ender, endersClient)
 					ft.OK(t, fetcher.Redeem(ticket, slowly).Err)
 					ft.WantCode(t, (<-early).Err, codes.NotFound)

@@ -297,7 +297,7 @@ func TestAPinIsRecordedAgainInAStoreThatHasGoneBack(t *testing.T) {
 		wantPinLost(t, b.Do(ft.Using(r)).Err)
 
 		restore()
-		ft.OK(t, b.Do(r.Pin).Err) // Its number is lower than that of a's pin.
+		ft.OK(t, b.Do(r.Pin).Err)
 		wantPinLost(t, a.Do(ft.Using(r)).Err)
 	})
 }

@@ -122,7 +122,7 @@ func (m *Manager) begin(ctx context.Context, c *Call, r *Request) (*Call, error)
 	if m.state.Load() == stopped {
 		return nil, fault.ShuttingDown
 	}
-	if c.MayHaveLocalPins() && r.Render != nil && r.snapshot == "" {
+	if c.FoundPins() && r.Render != nil && r.snapshot == "" {
 		c.catchUpPins()
 	}
 	c.Run()

@@ -50,6 +50,8 @@ type mode interface {
 	newCall() *Call
 	// encodedSize returns what s counts for against Config.MaxBytes.
 	encodedSize(s *record.Session) int
+	// tokenToSend returns the token that was issued for s, as it should leave now.
+	tokenToSend(s *record.Session, token string) string
 	// stop ends whatever the mode does in the background.
 	stop()
 	ticketMode

@@ -41,8 +41,17 @@ func (c *Call) pin(ctx context.Context, r live.Resource) (err error) {
 		}
 		u = c.m.registry.Values.UseSoFar(c.live(), r)
 	}
-	if _, err := c.Current(); err != nil || u.KeepPinned() {
+	s, err := c.Current()
+	if err != nil {
 		return err
+	}
+	if pin := u.KeepPinned(); pin.InForce() {
+		// The call that made the pin has recorded it, so a failure here loses nothing.
+		// But a stateless call's own token must have it too.
+		if s.Pin(name) != pin {
+			_ = c.source.asOwner(ctx, c, func(owner *Call) error { return owner.recordPin(ctx, name, pin) })
+		}
+		return nil
 	}
 	err = c.source.asOwner(ctx, c, func(owner *Call) error {
 		pin, err := c.m.registry.Pin(u, owner.live())
@@ -89,13 +98,14 @@ func (c *Call) Unpin(ctx context.Context, r live.Resource) error {
 	return err
 }
 
-// recordPin writes pin to the session, unless that has it or a later one.
+// recordPin writes pin to the session, unless that has it, a later one, or another
+// process's pin in force.
 func (c *Call) recordPin(ctx context.Context, name string, pin record.Pin) error {
 	return c.write(ctx, func(w writer, base *record.Session) error {
 		if base.ID == "" {
 			return fault.Lost(fault.Closed) // by another goroutine of this call
 		}
-		if !pin.After(base.Pin(name)) {
+		if recorded := base.Pin(name); !pin.After(recorded) || pin.InForce() && recorded.InForce() && pin.Stamp != recorded.Stamp {
 			return nil
 		}
 		return c.commit(ctx, w, base, base.WithPin(name, pin))

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/flightsession/flightsession/internal/event"
+	"github.com/flightsession/flightsession/internal/record"
 )
 
 // A Change is what the client must learn from a call.
@@ -18,6 +19,8 @@ type Change struct {
 	// Clear tells the client to forget its token, and Hold to replace it with the
 	// marker of a lost session.
 	Clear, Hold bool
+
+	of *record.Session // the state that Token was issued for
 }
 
 // A reply holds a call's change until the headers leave. gRPC can add to headers
@@ -83,10 +86,10 @@ func (r *reply) spareHeaders() {
 	r.spare = true
 }
 
-func (r *reply) token() string {
+func (r *reply) pendingChange() Change {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.change.Token
+	return r.change
 }
 
 // flush puts a pending change in c's headers, and returns what its trailers need.
@@ -96,6 +99,12 @@ func (r *reply) flush(c *Call) (trailer metadata.MD, late bool) {
 	// A token of a session that has since ended would bring that session back.
 	if c.Ended() || c.request.Render == nil || r.conditional && !r.isLatest() {
 		return nil, false
+	}
+	if r.change.Token != "" {
+		if token := c.m.mode.tokenToSend(r.change.of, r.change.Token); token != r.change.Token {
+			r.change.Token = token
+			r.state.Store(pending)
+		}
 	}
 	if r.state.CompareAndSwap(pending, flushed) {
 		r.rendered = c.request.Render(r.change)

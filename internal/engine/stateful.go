@@ -48,6 +48,8 @@ func (m *stateful) stop() {
 
 func (*stateful) encodedSize(s *record.Session) int { return s.Size(record.Stored) }
 
+func (*stateful) tokenToSend(_ *record.Session, token string) string { return token }
+
 // A statefulSource is the source of a call that has a stateful token, or none yet.
 type statefulSource struct {
 	ownToken

@@ -157,6 +157,16 @@ func (m *stateless) token(s *record.Session) string {
 	return m.ring.Seal(seal.Token, s.Append(room[:0], record.Sealed))
 }
 
+// tokenToSend adds the pins that other calls have made or ended since s was
+// sealed. This token may reach the client after theirs, and replace them.
+func (m *stateless) tokenToSend(s *record.Session, token string) string {
+	next := *s
+	if next.Pins = m.registry.LocalPins(s); next.Pins != s.Pins {
+		return m.token(&next)
+	}
+	return token
+}
+
 func (m *stateless) replace(ctx context.Context, c *Call, base, next *record.Session) error {
 	if next.SameContents(base) {
 		return nil
@@ -166,15 +176,12 @@ func (m *stateless) replace(ctx context.Context, c *Call, base, next *record.Ses
 			return err
 		}
 	}
-	// The token may reach the client after that of a call which has pinned a value meanwhile.
-	next.Pins = m.registry.LocalPins(next)
 	c.accept(ctx, next, m.token(next))
 	c.reply.watchToken(m.registry.CountToken(next.ID))
 	return nil
 }
 
 func (m *stateless) renew(ctx context.Context, c *Call, base, next *record.Session) error {
-	next.Pins = m.registry.LocalPins(base)
 	next.ID = m.newID() // Resources go by id, so whoever has the old token must not share it.
 	if err := m.revokeForRenewal(ctx, base, next); err != nil {
 		return err

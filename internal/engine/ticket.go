@@ -2,6 +2,8 @@ package engine
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -91,9 +93,9 @@ func (src *ticketSource) asOwner(ctx context.Context, c *Call, f func(owner *Cal
 	if err := f(owner); err != nil {
 		return err
 	}
-	if token := owner.reply.token(); token != "" {
-		src.token = token
-		c.reply.set(Change{Token: token})
+	if change := owner.reply.pendingChange(); change.Token != "" {
+		src.token = change.Token
+		c.reply.set(change)
 	}
 	// The snapshot takes only this change, and goes on counting on its other pins.
 	next := *snapshot
@@ -129,6 +131,9 @@ func (c *Call) Snapshot() (*record.Session, error) {
 
 func (m *stateful) joinTicket(c *Call, s *record.Session, now int64) {
 	m.registry.Join(c.live(), s.ID, live.Guest, now)
+	if c.FoundValues() {
+		m.confirmGuest(c, s, now)
+	}
 	if !s.Unclaimed {
 		return
 	}
@@ -137,6 +142,22 @@ func (m *stateful) joinTicket(c *Call, s *record.Session, now int64) {
 	if selector, _, ok := splitToken(c.request.Token); ok && record.Digest(selector) == s.ID &&
 		m.load(c.Parent, s.ID, now, &latest) == nil && latest.Unclaimed {
 		m.refresh(c.Parent, &latest, true)
+	}
+}
+
+// confirmGuest looks up the session of a guest that will share its values. A
+// close leaves no record of its time, so only a look now can tell whether a close
+// that a check finds later came before the call or during it.
+func (m *stateful) confirmGuest(c *Call, snapshot *record.Session, now int64) {
+	ctx := c.Parent
+	if m.storage.Store.Memory == nil { // A ticket has to work while the store does not.
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, 250*time.Millisecond)
+		defer cancel()
+	}
+	var latest record.Session
+	if err := m.load(ctx, snapshot.ID, now, &latest); err == nil && latest.SameLogin(snapshot) || err != nil && !errors.Is(err, fault.ErrLost) {
+		c.Confirm()
 	}
 }
 

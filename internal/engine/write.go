@@ -202,7 +202,7 @@ func (c *Call) start(ctx context.Context, w writer, s *record.Session) error {
 func (c *Call) accept(ctx context.Context, s *record.Session, token string) {
 	started := c.Session().ID == ""
 	if c.SetSession(s); token != "" {
-		c.reply.set(Change{Token: token})
+		c.reply.set(Change{Token: token, of: s})
 	}
 	if started {
 		c.emit(ctx, event.Event{Kind: event.Started}, s)

@@ -72,6 +72,9 @@ func (c *Call) SetPhase(p Phase) { c.phase.Store(int32(p)) }
 
 func (c *Call) stands(s Standing) bool { return c.standing.Load() == int32(s) }
 
+// Confirm notes that the call's session has been live since the call began.
+func (c *Call) Confirm() { c.standing.CompareAndSwap(int32(Guest), int32(ConfirmedGuest)) }
+
 // Session returns the session as the call last saw it, even if it has ended.
 func (c *Call) Session() *record.Session { return c.session.Load() }
 

@@ -30,18 +30,18 @@ const (
 	abandoned                 // Its value is gone, and it has been given up.
 )
 
-// KeepPinned reports whether the value that u last got is pinned already. If so,
-// that pin now also stands for whatever u's call has put in the value.
-func (u *Use) KeepPinned() bool { return u.values.keepPinned(u) }
+// KeepPinned returns the pin of the value that u last got, if it has one. That
+// pin now also stands for whatever u's call has put in the value.
+func (u *Use) KeepPinned() record.Pin { return u.values.keepPinned(u) }
 
-func (vs *Values) keepPinned(u *Use) bool {
+func (vs *Values) keepPinned(u *Use) record.Pin {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
 	if u.slot.pin.state != pinned || u.slot.instance != u.latest {
-		return false
+		return record.Pin{}
 	}
-	u.slot.lastPinner = u
-	return true
+	u.slot.lastPinner, u.ownPin = u, new(u.slot.pin.Pin)
+	return u.slot.pin.Pin
 }
 
 // Pin pins the value that u last got, and returns what the session must now
@@ -99,10 +99,18 @@ func (vs *Values) pin(u *Use, recorded record.Pin) (record.Pin, error) {
 	case s.instance == nil || s.instance != u.latest:
 		return record.Pin{}, s.pinLost("was closed before it could be pinned")
 	}
-	if s.lastPinner, u.changedPin = u, true; p.state == pinned {
-		return p.Pin, nil
+	if p.state != pinned {
+		vs.makePin(s, recorded)
 	}
-	next := record.Pin{Number: max(p.Number, recorded.Number) + 1, Stamp: p.Stamp}
+	s.lastPinner, u.ownPin = u, new(p.Pin)
+	return p.Pin, nil
+}
+
+// makePin pins s's value. The caller holds vs.mu.
+func (vs *Values) makePin(s *slot, recorded record.Pin) {
+	// The time puts the pin after any that the call's copy of the session has missed.
+	p := &s.pin
+	next := record.Pin{Number: max(p.Number+1, recorded.Number+1, uint64(record.Now())), Stamp: p.Stamp}
 	if p.Stamp == 0 || p.state == abandoned {
 		next.Stamp = rand.Uint64() | 1
 	}
@@ -110,7 +118,6 @@ func (vs *Values) pin(u *Use, recorded record.Pin) (record.Pin, error) {
 	s.holder.hasPins.Store(true)
 	vs.pinned++
 	vs.note(s, event.Pin, "")
-	return next, nil
 }
 
 // PinFailed discards the value that u last got, since the session could not be
@@ -123,7 +130,7 @@ func (vs *Values) pinFailed(u *Use) {
 	if u.latest == nil || u.latest.removed != "" {
 		return
 	}
-	u.discarded = u.latest
+	u.discarded, u.ownPin = u.latest, nil
 	vs.evict(u.latest, fault.Discarded)
 	vs.abandonPin(u.slot)
 	vs.settle(u)
@@ -139,7 +146,7 @@ func (vs *Values) unpin(u *Use) (_ record.Pin, intact bool) {
 	defer vs.unlock()
 	s, p, recorded := u.slot, &u.slot.pin, u.recordedPin()
 	err := vs.checkPin(u)
-	u.changedPin = true
+	u.ownPin = new(record.Pin)
 	switch {
 	case err == nil && p.state == pinned:
 		// A call that has had the turn since u gave it back may have begun a new transaction.

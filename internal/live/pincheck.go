@@ -57,7 +57,7 @@ func (vs *Values) checkPin(u *Use) error {
 		return s.pinLost("was closed (" + string(p.why) + "), and that state is gone. To go on, roll back or close the session")
 	case !owner && hasEnded(recorded):
 		return s.pinLost("has been given up since the ticket was issued. Run the query again")
-	case owner && !u.changedPin && hasEnded(u.pinAtStart()):
+	case hasEnded(u.countsOn()):
 		return s.pinLost("was given up by another call while this one was running")
 	}
 	return nil
@@ -65,9 +65,11 @@ func (vs *Values) checkPin(u *Use) error {
 
 func (u *Use) recordedPin() record.Pin { return u.call.Session().Pin(u.slot.Name) }
 
-// pinAtStart returns the pin that was in the session when u's call began, which
-// is the one that its client counts on.
-func (u *Use) pinAtStart() record.Pin {
+// countsOn returns the pin that u's call has made, or else the one that it began under.
+func (u *Use) countsOn() record.Pin {
+	if u.ownPin != nil {
+		return *u.ownPin
+	}
 	if s := u.call.atStart.Load(); s != nil && s.ID == u.call.Session().ID {
 		return s.Pin(u.slot.Name)
 	}

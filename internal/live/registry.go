@@ -38,8 +38,7 @@ type link struct {
 	joined     int64
 	expires    int64 // when the store will drop the session, as of the latest check
 	prev, next *Call
-
-	mayHaveLocalPins bool
+	found      *holder // the session's, when the call joined
 }
 
 // An entry is what this process remembers of a session between its calls.
@@ -79,13 +78,16 @@ func (sh *shard) join(c *Call, id string, now int64) {
 	}
 	sh.calls = c
 	c.shard.Store(sh)
-	e := sh.entries[id]
-	c.mayHaveLocalPins = e != nil && e.holder != nil && e.holder.hasPins.Load()
+	if c.found = nil; sh.entries[id] != nil {
+		c.found = sh.entries[id].holder
+	}
 }
 
-// MayHaveLocalPins reports whether c's session had had a pin in this process when
-// c joined it. Only the goroutine that may move c can ask.
-func (c *Call) MayHaveLocalPins() bool { return c.mayHaveLocalPins }
+// FoundValues reports whether c's session had values in this process when c joined
+// it, and FoundPins whether one had ever been pinned. Only the goroutine that may
+// move c can ask.
+func (c *Call) FoundValues() bool { return c.found != nil }
+func (c *Call) FoundPins() bool   { return c.found != nil && c.found.hasPins.Load() }
 
 // Joined returns when c last joined. Only the goroutine that may move c can ask.
 func (c *Call) Joined() int64 { return c.joined }

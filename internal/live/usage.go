@@ -66,7 +66,7 @@ func (sh *shard) confirm(s *record.Session, readAt int64) (h *holder) {
 	}
 	for c := range sh.callsOf(s.ID) {
 		if c.expires = s.Expires; c.joined < readAt {
-			c.standing.CompareAndSwap(int32(Guest), int32(ConfirmedGuest))
+			c.Confirm()
 		}
 	}
 	return h

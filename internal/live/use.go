@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/record"
 )
 
 // resources is the part of a call that concerns [Values].
@@ -35,9 +36,9 @@ type Use struct {
 	discarded *instance // a value that it holds, and has reported broken
 	done      bool      // It has let go of everything.
 
-	asked      bool // It has asked for a value, whether or not it got one.
-	getter     bool // It counts among the slot's getters.
-	changedPin bool // It has called Pin or Unpin.
+	asked  bool        // It has asked for a value, whether or not it got one.
+	getter bool        // It counts among the slot's getters.
+	ownPin *record.Pin // what its latest Pin or Unpin left in force, or nil
 	// hadTurn says that it has had a lock or a lease, and pinnerInTurn is the slot's lastPinner as of then.
 	hadTurn      bool
 	pinnerInTurn *Use

@@ -7,7 +7,7 @@ import "github.com/flightsession/flightsession/internal/wire"
 // A pin that has been given up stays in the session, so that the process with
 // the value can tell a session that has moved on from one that is out of date.
 type Pin struct {
-	Number uint64 // It counts the resource's pins in this session, from 1.
+	Number uint64 // Each later pin of the resource has a higher one.
 	Stamp  uint64 // It is random, is known to the process with the value, and is 0 once the pin is given up.
 }
 

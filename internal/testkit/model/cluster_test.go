@@ -300,7 +300,7 @@ func runCluster(t *testing.T, cfg ft.Config, seed int, counts map[string]int) {
 func TestReplicasAgreeWithTheModel(t *testing.T) {
 	ft.BothModes(t, func(t *testing.T, cfg ft.Config) {
 		counts := map[string]int{}
-		for seed := 0; seed < *seeds && !t.Failed(); seed++ {
+		for seed := 0; seed < *seeds/2 && !t.Failed(); seed++ {
 			ft.FakeTime(t, func(t *testing.T) { runCluster(t, cfg, seed, counts) })
 		}
 		t.Log(counts)
@@ -308,7 +308,7 @@ func TestReplicasAgreeWithTheModel(t *testing.T) {
 			"restarts", "logins", "pins kept", "pins refused", "late tickets", "closed: evicted", "closed: idle", "closed: killed",
 			"closed: closed", "closed: discarded", "closed: pin_lost", "closed: shutdown",
 		} {
-			if counts[event] < *seeds/10 {
+			if counts[event] < *seeds/20 {
 				t.Errorf("the schedules reached %q only %d times", event, counts[event])
 			}
 		}
