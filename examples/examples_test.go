@@ -16,7 +16,7 @@ func TestTheClientKeepsASessionWithTheServer(t *testing.T) {
 		t.Skip("the go command is missing")
 	}
 	dir := t.TempDir()
-	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", dir, "./server", "./client").CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", dir, "./server", "./client", "./byhand").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
 	addr := testserver.FreeAddr(t)
@@ -27,6 +27,13 @@ func TestTheClientKeepsASessionWithTheServer(t *testing.T) {
 		ft.OK(t, err)
 	}
 	ft.Eventually(t, "six updates in the client's catalog", func() bool { return strings.Count(server.Log(), `in catalog "sales"`) == 6 })
+
+	byHand := string(ft.Must(exec.Command(filepath.Join(dir, "byhand"), "-server", addr).CombinedOutput()))
+	for _, want := range []string{"< archive, error: <nil>", "< CLOSED, error: <nil>", "NotFound", "set again\n  > cookie: arrow_flight_session_id=lost\n  < set-cookie"} {
+		if !strings.Contains(byHand, want) {
+			t.Errorf("no %q in:\n%s", want, byHand)
+		}
+	}
 
 	longLived := exec.CommandContext(t.Context(), filepath.Join(dir, "client"), "-server", addr, "-updates", "10000", "-pause", "20ms")
 	ft.OK(t, longLived.Start())

@@ -9,12 +9,13 @@ import (
 	"github.com/apache/arrow/go/v16/arrow/flight"
 
 	sessionsql "github.com/flightsession/flightsession/flightsql"
+	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
 )
 
 // docs:begin declare
 var (
-	catalog = sessionsql.Option{Name: "catalog", Default: session.NewValue("sales")}
+	catalog = sessionsql.Option{Name: "catalog", Default: session.NewValue("sales"), Header: "database"}
 	maxRows = sessionsql.Option{
 		Name:    "max_rows",
 		Default: session.NewValue(int64(1000)),
@@ -25,7 +26,10 @@ var (
 			return nil
 		},
 	}
-	config = sessionsql.Config{Options: []sessionsql.Option{catalog, maxRows, {Name: "app.*"}}}
+	config = sessionsql.Config{
+		Options:   []sessionsql.Option{catalog, maxRows, {Name: "app.*"}},
+		Transport: middleware.Config{HoldOnLoss: true},
+	}
 )
 
 // docs:end

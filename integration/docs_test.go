@@ -20,7 +20,8 @@ var update = flag.Bool("update", false, "rewrite the generated parts of the docs
 var (
 	// sourceSnippet is a marked part of a source file: its indent, name and lines.
 	sourceSnippet = regexp.MustCompile(`(?ms)^([ \t]*)(?://|#) docs:begin (\S+)\n(.*?)^[ \t]*(?://|#) docs:end$`)
-	// docsPart is a generated part of a page, by name.
+	snippetMark = regexp.MustCompile(`(?m)^[ \t]*// docs:(begin \S+|end)\n`)
+	// docsPart is a generated part of a page. Its name is a snippet's, or the path of a whole Go file.
 	docsPart = regexp.MustCompile(`(?s)<!-- generated: (\S+) -->\n.*?<!-- end -->`)
 )
 
@@ -76,6 +77,9 @@ func TestLinksLeadSomewhere(t *testing.T) {
 			if err != nil || !slices.Contains(anchors, m[2]) {
 				t.Errorf("%s: the link %s leads nowhere", page, m[0][1:])
 			}
+			if strings.Contains(path, "/internal/") {
+				t.Errorf("%s: the link %s leads to code that users cannot import", page, m[0][1:])
+			}
 		}
 	}
 }
@@ -95,6 +99,9 @@ func TestDocsMatchTheCode(t *testing.T) {
 		}
 		current := docsPart.ReplaceAllStringFunc(string(old), func(part string) string {
 			name := docsPart.FindStringSubmatch(part)[1]
+			if source, err := os.ReadFile(filepath.Join("..", name)); err == nil && strings.HasSuffix(name, ".go") {
+				parts[name] = "```go\n" + snippetMark.ReplaceAllString(string(source), "") + "```\n"
+			}
 			if used = append(used, name); parts[name] == "" {
 				t.Errorf("%s shows %s, which no source file marks", page, name)
 			}

@@ -13,8 +13,8 @@ import (
 
 // A carrier moves tokens in metadata.
 type carrier interface {
-	// read returns what a request carries, with "" for nothing.
-	read(ctx context.Context) (token, idleClock string)
+	// read returns what a request carries.
+	read(ctx context.Context) engine.Tokens
 	render(engine.Change) metadata.MD
 }
 
@@ -51,22 +51,19 @@ func newCookieCarrier(name, attributes string, stateless bool) (carrier, error) 
 	return c, nil
 }
 
-func (c *cookieCarrier) read(ctx context.Context) (token, idleClock string) {
+func (c *cookieCarrier) read(ctx context.Context) (t engine.Tokens) {
 	headers := metadata.ValueFromIncomingContext(ctx, "cookie")
-	if token = findCookie(headers, c.name); token != "" && c.idleClockName != "" {
-		idleClock = findCookie(headers, c.idleClockName)
+	if t.Token, t.LastToken = findCookie(headers, c.name); t.Token != "" && c.idleClockName != "" {
+		t.IdleClock, t.LastIdleClock = findCookie(headers, c.idleClockName)
 	}
-	return token, idleClock
+	return t
 }
 
-// findCookie returns the first copy of a cookie, or "" if there is none or it
-// is a tombstone.
-func findCookie(headers []string, name string) string {
+// findCookie returns the first copy of a cookie, and the last if there are several.
+// A missing copy and a tombstone are both "".
+func findCookie(headers []string, name string) (first, last string) {
+	found := false
 	for _, header := range headers {
-		if len(header) > len(name) && header[len(name)] == '=' && header[:len(name)] == name { // as most clients send it
-			value, _, _ := strings.Cut(header[len(name)+1:], ";")
-			return tokenIn(value)
-		}
 		for header != "" {
 			var pair string
 			pair, header, _ = strings.Cut(header, ";")
@@ -74,12 +71,14 @@ func findCookie(headers []string, name string) string {
 			if !ok {
 				continue
 			}
-			if value, ok := strings.CutPrefix(strings.TrimSpace(rest), "="); ok {
-				return tokenIn(value)
+			if value, ok := strings.CutPrefix(strings.TrimSpace(rest), "="); ok && found {
+				last = tokenIn(value)
+			} else if ok {
+				first, found = tokenIn(value), true
 			}
 		}
 	}
-	return ""
+	return first, last
 }
 
 func tokenIn(value string) string {
@@ -129,11 +128,11 @@ func newHeaderCarrier(name string) (carrier, error) {
 	return headerCarrier(name), nil
 }
 
-func (h headerCarrier) read(ctx context.Context) (token, _ string) {
+func (h headerCarrier) read(ctx context.Context) (t engine.Tokens) {
 	if values := metadata.ValueFromIncomingContext(ctx, string(h)); len(values) > 0 {
-		token = tokenIn(values[0])
+		t.Token = tokenIn(values[0])
 	}
-	return token, ""
+	return t
 }
 
 func (h headerCarrier) render(change engine.Change) metadata.MD {
@@ -148,16 +147,14 @@ type bearerCarrier struct{}
 // read takes the last authorization, since arrow-go's client appends that of
 // each login to those before it. A bearer token that cannot be a session's, such
 // as a JWT, is left for Config.Bearer to check.
-func (bearerCarrier) read(ctx context.Context) (token, _ string) {
+func (bearerCarrier) read(ctx context.Context) (t engine.Tokens) {
 	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
-		if scheme, rest, _ := strings.Cut(values[len(values)-1], " "); strings.EqualFold(scheme, "Bearer") {
-			token = strings.TrimSpace(rest)
+		scheme, token, _ := strings.Cut(values[len(values)-1], " ")
+		if token = strings.TrimSpace(token); strings.EqualFold(scheme, "Bearer") && engine.IsStatefulToken(token) {
+			t.Token = token
 		}
 	}
-	if !engine.IsStatefulToken(token) {
-		return "", ""
-	}
-	return token, ""
+	return t
 }
 
 // render sends nothing for a deletion: no client knows how to drop a bearer token.

@@ -114,3 +114,14 @@ func TestAMethodWithNoFirstSlashIsStillAuthenticated(t *testing.T) {
 	code := status.Code(stream.RecvMsg(new(flight.FlightInfo)))
 	ft.Equal(t, code == codes.Unauthenticated || code == codes.Unimplemented, true)
 }
+
+// Arrow C++ 22 sends every copy of a cookie, and now and then reverses their order.
+func TestTheNewestCopyOfAStatelessTokenCounts(t *testing.T) {
+	c := ft.Start(t, ft.Config{Stateless: true}).Dial()
+	older := c.Set("catalog", "sales").Cookie()
+	newer := c.With("cookie", older).Set("catalog", "archive").Cookie()
+	another := c.With("cookie", c.Set("catalog", "other").Cookie()).Set("a", "x").Cookie()
+	ft.Equal(t, c.With("cookie", newer+"; "+older).Options()["catalog"], "archive")
+	ft.Equal(t, c.With("cookie", older+"; lb=1; "+newer).Options()["catalog"], "archive")
+	ft.Equal(t, c.With("cookie", older, "cookie", another).Options()["catalog"], "sales")
+}

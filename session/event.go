@@ -49,7 +49,7 @@ const (
 	// EventResumed: a call arrived with a live session. ID, Principal.
 	EventResumed EventKind = "resumed"
 	// EventEnded: a session ended. ID, Principal, Reason. Closes and kills
-	// are always reported; docs/operations.md says when expiry is.
+	// are always reported; docs/deployment.md says when expiry is.
 	EventEnded EventKind = "ended"
 	// EventRefused: a call or a change was refused. Principal, Reason, Err.
 	EventRefused EventKind = "refused"

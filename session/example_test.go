@@ -1,10 +1,12 @@
 package session_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log"
+	"time"
 
 	"github.com/flightsession/flightsession/session"
 )
@@ -41,7 +43,10 @@ func ExampleUpdate() {
 }
 
 // A conn stands for a database connection.
-type conn struct{ catalog string }
+type conn struct {
+	catalog       string
+	inTransaction bool
+}
 
 func dial(context.Context) (*conn, error) { return new(conn), nil }
 
@@ -53,10 +58,18 @@ func (c *conn) Use(_ context.Context, catalog string) error {
 	return nil
 }
 
-func (*conn) Close() error { return nil }
+func (c *conn) Exec(_ context.Context, statement string) error {
+	c.inTransaction = statement == "BEGIN" || c.inTransaction && statement != "COMMIT" && statement != "ROLLBACK"
+	return nil
+}
+
+func (c *conn) InTransaction() bool { return c.inTransaction }
+func (*conn) Broken() bool          { return false }
+func (*conn) Close() error          { return nil }
 
 // docs:begin resource
 var connections = &session.Resource[*conn]{
+	Name:  "connection",
 	Open:  dial,
 	Close: func(_ context.Context, c *conn, _ session.Reason) error { return c.Close() },
 	Apply: func(ctx context.Context, c *conn, name string, v session.Value) error {
@@ -65,6 +78,9 @@ var connections = &session.Resource[*conn]{
 		}
 		return nil
 	},
+	Max:           100,
+	IdleTimeout:   time.Minute,
+	PinnedTimeout: 10 * time.Minute,
 }
 
 // docs:end
@@ -99,6 +115,71 @@ func ExampleResource() {
 	// Output:
 	// map[catalog:no such catalog] <nil>
 	// querying sales
+}
+
+// docs:begin resource-pin
+func exec(ctx context.Context, statement string) error {
+	c, unlock, err := connections.Lock(ctx)
+	if errors.Is(err, session.ErrPinLost) && statement == "ROLLBACK" {
+		return connections.Unpin(ctx) // The client accepts that its transaction is gone.
+	} else if err != nil {
+		return err
+	}
+	defer unlock()
+	err = c.Exec(ctx, statement)
+	if statement == "ROLLBACK" {
+		connections.Reapply(ctx) // for an engine whose rollback also undoes settings
+	}
+	switch {
+	case c.Broken():
+		connections.Discard(ctx)
+		return err
+	case c.InTransaction():
+		return cmp.Or(connections.Pin(ctx), err)
+	default:
+		return cmp.Or(connections.Unpin(ctx), err)
+	}
+}
+
+// docs:end
+
+func ExampleResource_Pin() {
+	call, end := context.WithCancel(context.Background())
+	defer end()
+	ctx := session.NewContext(call, session.State{})
+
+	fmt.Println(exec(ctx, "BEGIN"))
+	connections.Discard(ctx) // as if the connection had died
+	fmt.Println(errors.Is(exec(ctx, "COMMIT"), session.ErrPinLost))
+	fmt.Println(exec(ctx, "ROLLBACK"), exec(ctx, "SELECT 1"))
+	// Output:
+	// <nil>
+	// true
+	// <nil> <nil>
+}
+
+func ExampleResource_Acquire() {
+	call, end := context.WithCancel(context.Background())
+	defer end()
+	ctx := session.NewContext(call, session.State{})
+
+	// docs:begin resource-acquire
+	c, release, err := connections.Acquire(ctx)
+	if err != nil {
+		log.Fatal(err) // A handler returns it.
+	}
+	rows := make(chan string)
+	go func() {
+		defer close(rows)
+		defer release()
+		select {
+		case rows <- "a row from " + cmp.Or(c.catalog, "the default catalog"):
+		case <-ctx.Done():
+		}
+	}()
+	// docs:end
+	fmt.Println(<-rows)
+	// Output: a row from the default catalog
 }
 
 func ExampleNewStateless() {

@@ -12,6 +12,7 @@ import (
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
 
 	sessionsql "github.com/flightsession/flightsession/flightsql"
+	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
 )
 
@@ -29,7 +30,7 @@ func serve(addr string) error {
 	if err != nil {
 		return err
 	}
-	sessions, err := sessionsql.Server(manager, sessionsql.Config{})
+	sessions, err := sessionsql.Server(manager, sessionsql.Config{Transport: middleware.Config{HoldOnLoss: true}})
 	if err != nil {
 		return err
 	}
@@ -55,13 +56,11 @@ func (*service) DoPutCommandStatementUpdate(ctx context.Context, cmd flightsql.S
 	// docs:end
 	log.Printf("running %q in catalog %q", cmd.GetQuery(), catalog)
 
-	// docs:begin example-update
 	var count int64
 	err = session.Update(ctx, func(s *session.State) error {
 		count = s.Data("updates").Int64() + 1
 		s.SetData("updates", session.NewValue(count))
 		return nil
 	})
-	// docs:end
 	return count, err
 }

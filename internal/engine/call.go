@@ -16,11 +16,19 @@ import (
 	"github.com/flightsession/flightsession/internal/wire"
 )
 
-// A Request is what a call carried.
-type Request struct {
+// Tokens are the cookies of a request, or its header or bearer token.
+type Tokens struct {
 	// Token names or holds the session. IdleClock is the second cookie of a
 	// stateless session, which holds the time of its last use.
 	Token, IdleClock string
+	// These are the last copies, if several came. Arrow C++ 22 sends every copy that
+	// it was ever given, with the newest at one end or the other.
+	LastToken, LastIdleClock string
+}
+
+// A Request is what a call carried.
+type Request struct {
+	Tokens
 	// Bearer makes Token the credential, so that its session names the caller.
 	// With no Token, Principal does.
 	Bearer    bool

@@ -47,14 +47,19 @@ func (m *stateless) resume(c *Call, s *record.Session) error {
 		}
 		return invalidToken(err)
 	}
+	var other record.Session
+	if c.request.LastToken != "" && m.open(seal.Token, c.request.LastToken, &other) == nil && other.ID == s.ID && other.Changes > s.Changes {
+		*s = other
+	}
 	now := record.Now()
 	m.registry.Join(c.live(), s.ID, live.Owner, now)
 	if err := c.admit(s); err != nil {
 		return err
 	}
-	var idleClock record.Session
-	if m.cfg.Expiry.Due(s, now) && m.open(seal.Clock, c.request.IdleClock, &idleClock) == nil && idleClock.ID == s.ID {
-		s.Used = max(s.Used, idleClock.Used)
+	for _, idleClock := range [...]string{c.request.IdleClock, c.request.LastIdleClock} {
+		if m.cfg.Expiry.Due(s, now) && m.open(seal.Clock, idleClock, &other) == nil && other.ID == s.ID {
+			s.Used = max(s.Used, other.Used)
+		}
 	}
 	if err := m.checkExpired(c.Parent, s, now); err != nil {
 		return err

@@ -53,7 +53,7 @@ func (*ticketSource) writer() (writer, error) { return nil, errSnapshot }
 
 func (src *ticketSource) resume(c *Call, s *record.Session) error {
 	if c.request.Bearer && c.request.Token != "" { // The token is needed only to learn who the caller is.
-		login, err := c.m.begin(c.Parent, c.m.mode.newCall(), &Request{Token: c.request.Token, Bearer: true, onlyNames: true})
+		login, err := c.m.begin(c.Parent, c.m.mode.newCall(), &Request{Tokens: c.request.Tokens, Bearer: true, onlyNames: true})
 		if err != nil {
 			return err
 		}
@@ -207,7 +207,7 @@ func (m *stateless) beginOwner(c *Call, token string) (*Call, error) {
 	if snapshot := c.Session(); m.open(seal.Token, token, &presented) != nil || presented.ID != snapshot.ID || presented.Changes < snapshot.Changes {
 		return nil, errNoToken
 	}
-	return m.begin(c.Parent, m.newCall(), &Request{Token: token, IdleClock: c.request.IdleClock, Principal: c.request.Principal})
+	return m.begin(c.Parent, m.newCall(), &Request{Tokens: Tokens{Token: token, IdleClock: c.request.IdleClock}, Principal: c.request.Principal})
 }
 
 // A ticketContext is how package flightsql, which opens a DoGet's ticket, gets

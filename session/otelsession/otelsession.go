@@ -1,5 +1,5 @@
 // Package otelsession reports a session manager's events to OpenTelemetry.
-// docs/operations.md lists the metrics.
+// docs/deployment.md lists the metrics.
 package otelsession
 
 import (

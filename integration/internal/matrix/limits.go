@@ -131,15 +131,11 @@ func cpp22Limits(t *trial, p clientPeer) {
 	}
 
 	// As copies of any cookie pile up, the client now and then reverses their
-	// order, and the server reads the oldest token.
+	// order. The server must still read the newest token.
 	c = t.client(p, t.tap(t.serve("stateless"), hooks{header: func(md metadata.MD) { md.Append("set-cookie", "lb=1") }}).addr)
 	c.connectToArchive()
 	c.do("set", "catalog", "string:sales")
-	const queries = 20
-	for range queries {
-		if rows, _ := c.send("query", selectIDs); rows == archiveIDs {
-			return
-		}
+	for range 20 {
+		c.want(salesIDs, "query", selectIDs)
 	}
-	t.failf("none of %d queries ran on the older token", queries)
 }
