@@ -314,3 +314,74 @@ func TestRepeatingAMissedPinUndoesNoSet(t *testing.T) {
 		ft.Equal(t, finish().Cookie(), "") // A plain jar keeps the last cookie to arrive.
 	})
 }
+
+func TestALateUnpinDoesNotClearTheNextTransactionsLoss(t *testing.T) {
+	ft.BothModesOnFakeTime(t, func(t *testing.T, cfg ft.Config) {
+		r, c := newConnections(), ft.Start(t, cfg).Client()
+		ft.OK(t, c.Do(beginning(r)).Err)
+		finish := c.Start(ft.After(time.Second, r.Unpin))
+		ft.OK(t, c.Do(committing(r)).Err)
+		ft.OK(t, c.Do(beginning(r)).Err)
+		c.Do(func(ctx context.Context) error { r.Discard(ctx); return nil })
+		ft.OK(t, finish().Err)
+		wantPinLost(t, c.Do(ft.Using(r)).Err)
+	})
+}
+
+type slowLoad struct {
+	session.Store
+	next atomic.Bool
+}
+
+func (s *slowLoad) Load(ctx context.Context, key string) (session.Record, error) {
+	r, err := s.Store.Load(ctx, key)
+	if s.next.Swap(false) {
+		time.Sleep(20 * time.Millisecond)
+	}
+	return r, err
+}
+
+func TestACallThatWasStillReadingItsSessionCountsOnItsPin(t *testing.T) {
+	ft.BothModesOnFakeTime(t, func(t *testing.T, cfg ft.Config) {
+		store := &slowLoad{Store: session.NewMemoryStore()}
+		if cfg.Stateless {
+			cfg.Session.Revocations = store
+		} else {
+			cfg.Store = store
+		}
+		r, c := newConnections(), ft.Start(t, cfg).Client()
+		ft.OK(t, c.Do(beginning(r)).Err)
+		store.next.Store(true)
+		finish := c.Start(inTurn(r, func(_ context.Context, conn *connection) error {
+			t.Errorf("a call that arrived first, and read the pin, ran with inTx=%v", conn.inTx.Load())
+			return nil
+		}))
+		ft.OK(t, c.Do(committing(r)).Err)
+		wantPinLost(t, finish().Err)
+	})
+}
+
+func TestAProducerMayPinAPinnedValueAfterItsCall(t *testing.T) {
+	ft.BothModesOnFakeTime(t, func(t *testing.T, cfg ft.Config) {
+		r, c := newConnections(), ft.Start(t, cfg).Client()
+		ft.OK(t, c.Do(beginning(r)).Err)
+		cc, cancel := c.Cancelable()
+		cc.Open(func(s ft.Stream) error {
+			ctx := s.Context()
+			_, release := ft.Must2(r.Acquire(ctx))
+			go func() {
+				defer release()
+				time.Sleep(time.Second)
+				if err := r.Pin(ctx); err != nil {
+					t.Error(err)
+				}
+			}()
+			<-ctx.Done()
+			return ctx.Err()
+		})
+		time.Sleep(time.Millisecond)
+		cancel()
+		time.Sleep(2 * time.Second)
+		ft.OK(t, c.Do(ft.Using(r)).Err)
+	})
+}

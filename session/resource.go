@@ -150,6 +150,8 @@ func (r *Resource[T]) Pin(ctx context.Context) error {
 // Call Unpin in the call's turn if the value is here. The session's other calls that
 // began under the pin, and tickets that were issued under it, then fail with
 // [ErrPinLost], so that none runs outside the transaction that it was meant for.
+// Such a call's own Unpin does nothing. If the store fails, Unpin returns the error,
+// but a value that is here is no longer pinned; the session's next call records that.
 func (r *Resource[T]) Unpin(ctx context.Context) error {
 	c, err := r.callOf(ctx)
 	if err != nil {

@@ -117,13 +117,21 @@ func (c *Call) recordPin(ctx context.Context, name string, pin record.Pin) error
 func (c *Call) catchUpPins() {
 	_ = c.write(c.Parent, func(w writer, base *record.Session) error {
 		next := *base
-		if next.Pins = c.m.registry.LocalPins(base); next.Pins == base.Pins {
+		if next.Pins = c.m.registry.MissedPins(c.live()); next.Pins == base.Pins {
 			return nil
 		}
 		return c.commit(c.Parent, w, base, &next)
 	})
 	// The client did not ask for this change, so its token must not undo one that it did ask for.
 	c.reply.sendOnlyWhileLatest()
+}
+
+// ForgetEndedPin lets the call in ctx go on after [fault.ErrPinEnded] from the
+// resource of that name, as if it had begun under no pin.
+func ForgetEndedPin(ctx context.Context, name string) {
+	if c, err := From(ctx); err == nil {
+		c.m.registry.Values.ForgetEndedPin(c.live(), name)
+	}
 }
 
 // KeepBusy makes Drain wait until release, as it does for a pin. It is for work

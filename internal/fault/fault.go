@@ -46,6 +46,10 @@ var (
 	ErrOwnerCap = errors.New("session: the owner is at its cap")
 )
 
+// ErrPinEnded is the cause of an ErrPinLost when nothing is lost, and the call is
+// only out of date: the pin that it counts on has been given up since it began.
+var ErrPinEnded = errors.New("the call's pin has ended")
+
 // The domain and reasons of the ErrorInfo that a client can test for.
 const (
 	Domain          = "flightsession"

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"errors"
 	"math/rand/v2"
 
 	"github.com/flightsession/flightsession/internal/event"
@@ -17,7 +18,7 @@ type slotPin struct {
 	record.Pin
 	state      pinState
 	why        fault.Reason // that a lost pin's value was removed
-	step       uint64       // Values.steps, just after it was made
+	step       uint64       // Values.steps, just after it was made or unpinned
 	superseded bool         // A check has seen that the store has moved past it.
 }
 
@@ -146,33 +147,36 @@ func (vs *Values) unpin(u *Use) (_ record.Pin, intact bool) {
 	defer vs.unlock()
 	s, p, recorded := u.slot, &u.slot.pin, u.recordedPin()
 	err := vs.checkPin(u)
-	u.ownPin = new(record.Pin)
-	switch {
-	case err == nil && p.state == pinned:
+	switch counted := u.countsOn(); {
+	case errors.Is(err, fault.ErrPinEnded): // Any pin that there is now is not this call's to give up.
+	case err == nil && p.state == pinned && (counted == p.Pin || u.latest == s.instance):
 		// A call that has had the turn since u gave it back may have begun a new transaction.
 		if u.hadTurn && s.turn != u && s.lastPinner != u.pinnerInTurn && s.lastPinner != u {
 			return record.Pin{}, false
 		}
-		p.state = unpinned
+		p.state, p.step, u.ownPin = unpinned, vs.steps.Add(1), new(record.Pin)
 		vs.pinned--
 		vs.note(s, event.Unpin, "")
 		vs.rest(s.instance)
 		return p.GivenUp(), true
-	case p.state == lost && (u.call.stands(Owner) || !recorded.InForce()):
-		return record.Pin{Number: max(p.Number, recorded.Number)}, false
-	case recorded.InForce(): // A ticket that was issued under a pin can give up only that one.
+	case err != nil && recorded.InForce() && recorded.Number >= p.Number:
 		return recorded.GivenUp(), false
+	case err != nil && counted.InForce():
+		return counted.GivenUp(), false
+	case p.state == lost && u.call.stands(Owner) && p.step <= u.call.firstStep.Load(): // The session has missed this pin.
+		return p.GivenUp(), false
 	}
 	return record.Pin{}, false
 }
 
 // Unpinned acts on what Unpin returned, once the session has recorded it.
-func (u *Use) Unpinned(recorded record.Pin) { u.values.unpinned(u.slot, recorded) }
+func (u *Use) Unpinned(recorded record.Pin) { u.values.unpinned(u, recorded) }
 
-func (vs *Values) unpinned(s *slot, recorded record.Pin) {
+func (vs *Values) unpinned(u *Use, recorded record.Pin) {
 	vs.mu.Lock()
 	defer vs.unlock()
-	vs.follow(s, recorded)
+	u.ownPin = new(record.Pin)
+	vs.follow(u.slot, recorded)
 }
 
 // losePin notes that s's pinned value has been removed. The caller holds vs.mu.

@@ -1,7 +1,9 @@
 package live
 
 import (
+	"errors"
 	"fmt"
+	"math"
 
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/record"
@@ -44,23 +46,44 @@ func (vs *Values) followAll(h *holder, stored *record.Session) {
 // checkPin returns an error if u's call counts on a pinned value that it cannot
 // have. The caller holds vs.mu.
 func (vs *Values) checkPin(u *Use) error {
-	s, p, recorded, owner := u.slot, &u.slot.pin, u.recordedPin(), u.call.stands(Owner)
-	// A call that began after the slot's pin was made has the session as it now is.
-	if vs.follow(s, recorded); p.isForeign(recorded) && owner && p.step <= u.call.firstStep.Load() {
+	s, p, recorded, counted := u.slot, &u.slot.pin, u.recordedPin(), u.countsOn()
+	// An owner that began after the slot's pin last changed has the session as it now is.
+	current := u.call.stands(Owner) && p.step <= u.call.firstStep.Load()
+	if vs.follow(s, recorded); p.isForeign(recorded) && current {
 		vs.abandonPin(s)
-	}
-	hasEnded := func(pin record.Pin) bool { return pin.InForce() && (pin != p.Pin || p.state != pinned) }
-	switch {
-	case p.isForeign(recorded):
 		return s.pinElsewhere()
-	case p.state == lost || p.state == abandoned && recorded.InForce():
+	}
+	switch {
+	case counted.InForce() && (recorded.After(counted) || p.Number > counted.Number || p.Pin == counted && p.state == unpinned):
+		return u.pinEnded()
+	case p.isForeign(recorded) && recorded.Number >= p.Number:
+		return s.pinElsewhere()
+	case p.state == lost || p.state == abandoned && (counted.InForce() || recorded == p.Pin):
 		return s.pinLost("was closed (" + string(p.why) + "), and that state is gone. To go on, roll back or close the session")
-	case !owner && hasEnded(recorded):
-		return s.pinLost("has been given up since the ticket was issued. Run the query again")
-	case hasEnded(u.countsOn()):
-		return s.pinLost("was given up by another call while this one was running")
 	}
 	return nil
+}
+
+func (u *Use) pinEnded() error {
+	what := "was given up by another call while this one was running"
+	if !u.call.stands(Owner) {
+		what = "has been given up since the ticket was issued. Run the query again"
+	}
+	err := u.slot.pinLost(what)
+	err.Cause = fault.ErrPinEnded
+	return err
+}
+
+// ForgetEndedPin lets c go on after [fault.ErrPinEnded] from the resource of that
+// name, as if it had begun under no pin.
+func (vs *Values) ForgetEndedPin(c *Call, name string) {
+	vs.mu.Lock()
+	defer vs.unlock()
+	for _, u := range c.uses {
+		if u.slot.Name == name && errors.Is(vs.checkPin(u), fault.ErrPinEnded) {
+			u.ownPin = new(record.Pin)
+		}
+	}
 }
 
 func (u *Use) recordedPin() record.Pin { return u.call.Session().Pin(u.slot.Name) }
@@ -77,9 +100,15 @@ func (u *Use) countsOn() record.Pin {
 }
 
 // LocalPins returns the pins of s, brought up to date with what this process knows.
-func (r *Registry) LocalPins(s *record.Session) wire.Map {
+func (r *Registry) LocalPins(s *record.Session) wire.Map { return r.localPins(s, math.MaxUint64) }
+
+// MissedPins is LocalPins for the session of a call that is beginning. It leaves
+// out what has changed since the call joined, which its client could not have known.
+func (r *Registry) MissedPins(c *Call) wire.Map { return r.localPins(c.Session(), c.firstStep.Load()) }
+
+func (r *Registry) localPins(s *record.Session, lastStep uint64) wire.Map {
 	if h := r.shardOf(s.ID).holderOf(s.ID); h != nil && h.hasPins.Load() {
-		return r.Values.localPins(h, s)
+		return r.Values.localPins(h, s, lastStep)
 	}
 	return s.Pins
 }
@@ -93,12 +122,12 @@ func (sh *shard) holderOf(id string) *holder {
 	return nil
 }
 
-func (vs *Values) localPins(h *holder, s *record.Session) wire.Map {
+func (vs *Values) localPins(h *holder, s *record.Session, lastStep uint64) wire.Map {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
 	for _, slot := range h.slots {
 		switch p, recorded := &slot.pin, s.Pin(slot.Name); {
-		case p.isForeign(recorded):
+		case p.isForeign(recorded) || p.step > lastStep:
 		case (p.state == pinned || p.state == lost) && p.After(recorded):
 			s = s.WithPin(slot.Name, p.Pin)
 		case p.state == unpinned && recorded.InForce():
@@ -124,7 +153,7 @@ func (s *slot) pinElsewhere() error {
 		"must keep each session on one (session affinity). To go on without it, roll back or close the session")
 }
 
-func (s *slot) pinLost(what string) error {
+func (s *slot) pinLost(what string) *fault.Error {
 	return &fault.Error{
 		Class: fault.ErrPinLost, Reason: fault.PinLost,
 		Detail: fmt.Sprintf("the value of %s that held this session's transaction or other state %s", s.title(), what),

@@ -36,7 +36,7 @@ type Values struct {
 	Events       *event.Bus
 	CloseTimeout time.Duration
 
-	// steps counts the times that a value was given options or was pinned. A
+	// steps counts the times that a value was given options, pinned or unpinned. A
 	// call notes it as it begins, and so can tell what happened before it from
 	// what has happened since.
 	steps atomic.Uint64
