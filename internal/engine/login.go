@@ -28,8 +28,8 @@ func (c *Call) Renew(ctx context.Context, principal string) error {
 				return err
 			}
 			base = c.Session()
+			w, _ = c.source.writer() // The call may have a new one.
 		}
-		w, _ = c.source.writer() // It is new if the call has just taken up a session.
 		next := *base
 		if next.Principal = principal; base.ID == "" {
 			return c.commit(ctx, w, base, &next)

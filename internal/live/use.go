@@ -16,6 +16,7 @@ type resources struct {
 	firstStep atomic.Uint64 // Values.steps when the call joined
 	hasUses   atomic.Bool   // spares most calls the lock of Values as they end
 	uses      []*Use
+	oneUse    [1]*Use // room for the first of them
 	// visited is the holder that a guest used first. It keeps to that one, even if
 	// the session ends or gains a holder meanwhile.
 	visited *holder
@@ -32,9 +33,10 @@ type Use struct {
 	locks, leases, tasks int
 
 	given     []*instance
-	latest    *instance // the value that it was last given
-	discarded *instance // a value that it holds, and has reported broken
-	done      bool      // It has let go of everything.
+	oneGiven  [1]*instance // room for the first of them
+	latest    *instance    // the value that it was last given
+	discarded *instance    // a value that it holds, and has reported broken
+	done      bool         // It has let go of everything.
 
 	asked  bool        // It has asked for a value, whether or not it got one.
 	getter bool        // It counts among the slot's getters.
@@ -156,6 +158,9 @@ func (vs *Values) use(c *Call, h *holder, resource Resource) (*Use, error) {
 		}
 	}
 	u := &Use{values: vs, call: c, slot: h.slots[i]}
+	if u.given = u.oneGiven[:0]; c.uses == nil {
+		c.uses = c.oneUse[:0]
+	}
 	c.uses = append(c.uses, u)
 	h.uses++
 	return u, nil

@@ -27,7 +27,7 @@ type actor struct {
 	latest        *value
 	unlocks       []func()
 	loggedIn      bool
-	unpins int // user.unpins, unless another call's Unpin has overlapped this call
+	unpins        int // user.unpins, unless another call's Unpin has overlapped this call
 }
 
 var orders = []string{"get", "get", "lock", "lock", "lock", "acquire", "unlock", "pin", "pin", "pin", "unpin", "set", "end", "end", "end", "end"}
