@@ -23,7 +23,8 @@ type Option struct {
 	// no Default, any value as it comes.
 	Kind session.Kind
 	// Default is what GetSessionOptions and [Option.Value] give while the option
-	// is not set. A pattern has none.
+	// is not set. A pattern has none. An engine's Apply never gets it, so a new
+	// connection must start with the same default.
 	Default session.Value
 	// Validate, if not nil, gets each value that a client sets, once converted,
 	// with the call's context. An error is answered as INVALID_VALUE. It must be

@@ -22,8 +22,8 @@ type Config struct {
 	// Options are the options that clients may set. With none, any is accepted.
 	Options []Option
 
-	// Engine, if not nil, is a *[session.Resource] whose Apply must accept an
-	// option before it is stored. A refusal is that option's error:
+	// Engine, if not nil, is a *[session.Resource] or a *sqlsession.Pool, whose Apply
+	// must accept an option before it is stored. A refusal is that option's error:
 	// INVALID_VALUE if it has the status INVALID_ARGUMENT, and otherwise ERROR.
 	Engine interface {
 		Update(context.Context, func(*session.State) error) (refused map[string]error, err error)

@@ -160,12 +160,13 @@ func (r *Resource[T]) Unpin(ctx context.Context) error {
 	return c.Unpin(ctx, r.untyped())
 }
 
-// Discard reports that the value that the call last got is broken, or if it has not
-// asked for one, the session's. The value is closed once the call has given back any turn,
-// and the other calls that have it have ended. The next
-// use runs Open and Apply again, or fails with [ErrPinLost] if the value was pinned.
-// A call that asks for that next value while there is no room for both gives up the
-// broken one at once. Discard also works after the call has ended.
+// Discard reports that the call's value is broken. The next use runs Open and Apply
+// again, or fails with [ErrPinLost] if the value was pinned. In a call that has not
+// asked for a value, it means the session's. It also works after the call has ended.
+//
+// The value is closed once this call has given back its turn, and the other calls
+// that have the value have ended. But if this call needs its room under Max for a
+// new value, it does not wait for the end of a [Resource.Lock].
 func (r *Resource[T]) Discard(ctx context.Context) {
 	if u := r.useIfAny(ctx); u != nil {
 		u.Discard()
