@@ -27,6 +27,9 @@ type Conn struct {
 	pinned    bool
 	// A statement is inside its seat's transaction, or outside it, or there is none.
 	inside, outside bool
+	transactionID   string // of the one that it is inside
+	lostRollback    bool   // It rolls back a transaction that is gone.
+	failed          bool   // It is known to have failed.
 
 	closing sync.Once
 	closed  error
@@ -54,7 +57,7 @@ func (p *Pool) Exec(ctx context.Context, st Statement) (rows int64, err error) {
 	}
 	defer func() { err = cmp.Or(err, c.Close()) }()
 	result, err := c.ExecContext(ctx, st.SQL, st.Arguments...)
-	if err != nil {
+	if c.failed = err != nil; c.failed {
 		return 0, err
 	}
 	return result.RowsAffected()
@@ -81,7 +84,7 @@ func (c *Conn) Close() error {
 			if c.inside {
 				c.visit.seat.tx.used = time.Now()
 			}
-			c.closed = c.visit.settle(c.effect, b)
+			c.closed = c.visit.settle(c.effect, b, c.failed)
 		case c.effect.Has(sqltext.ActsWhenPrepared):
 			b.used, b.history = true, b.history|sqltext.Unseen
 			c.visit.release(b, !b.isPinned())

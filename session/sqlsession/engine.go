@@ -13,7 +13,8 @@ import (
 // from the zero Engine, whose hooks run after every statement.
 type Engine struct {
 	// InTransaction reports whether conn has a transaction open. If it is nil,
-	// the pool goes by BEGIN, COMMIT and ROLLBACK in the text.
+	// the pool goes by BEGIN, COMMIT and ROLLBACK in the text. It then follows
+	// each COMMIT or ROLLBACK with a ROLLBACK of its own, in case that one failed.
 	InTransaction func(ctx context.Context, conn *sql.Conn) (bool, error)
 	// HasState reports whether conn, which has no transaction open, holds
 	// anything else that its session would miss. In doubt, say yes. If it is

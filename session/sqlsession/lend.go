@@ -24,17 +24,9 @@ func (p *Pool) lend(ctx context.Context, st Statement, why purpose) (_ *Conn, er
 		return nil, err
 	}
 	c := &Conn{statement: st, purpose: why, effect: p.read(st.SQL)}
-	starts := p.StartSessions && !who.call.BroughtSession() && (why == toRun || why == toPromise) && needsSession(c.effect, st)
-	if starts {
-		if who, err = p.startSession(ctx); err != nil {
-			return nil, err
-		}
-	}
-	v, err := p.enter(ctx, who, st.Transaction, starts || who.keepsCookies())
-	if err != nil {
+	if err := c.enterSeat(ctx, p, who); err != nil {
 		return nil, err
 	}
-	c.visit = v
 	ready := false
 	defer func() { // also if a hook panics
 		if !ready {
@@ -46,6 +38,29 @@ func (p *Pool) lend(ctx context.Context, st Statement, why purpose) (_ *Conn, er
 	}
 	c.Conn, ready = c.backend.conn, true
 	return c, nil
+}
+
+// enterSeat begins the loan's visit. It starts a session if the statement needs one and may have it.
+func (c *Conn) enterSeat(ctx context.Context, p *Pool, who caller) (err error) {
+	st := &c.statement
+	mayStart := p.StartSessions && !who.call.BroughtSession() && (c.purpose == toRun || c.purpose == toPromise)
+	if mayStart && len(st.Transaction) == 0 && !st.plan.RolledBack {
+		if st.plan.RolledBack, err = p.checkUnansweredBegin(ctx, who, c.effect); err != nil {
+			return err
+		}
+	}
+	if st.plan.RolledBack && c.effect.Has(sqltext.IsRollback) { // The session may have a new transaction by now.
+		c.visit = &visit{Pool: p, ctx: ctx, who: who}
+		return nil
+	}
+	starts := mayStart && needsSession(c.effect, *st)
+	if starts {
+		if who, err = p.startSession(ctx); err != nil {
+			return err
+		}
+	}
+	c.visit, err = p.enter(ctx, who, errand{id: st.Transaction, adopt: starts || who.keepsCookies(), ends: onlyEnds(c.effect), plan: st.plan})
+	return err
 }
 
 // read returns what text may do, as far as the text itself shows.
@@ -65,6 +80,10 @@ func needsSession(e sqltext.Effect, st Statement) bool {
 	return e.Has(sqltext.Keeps|sqltext.Sets) || e.Has(sqltext.Opens) && len(st.Transaction) == 0
 }
 
+// onlyEnds reports whether a statement is a COMMIT or ROLLBACK on its own, which
+// can mean no transaction but the session's.
+func onlyEnds(e sqltext.Effect) bool { return e.Has(sqltext.OnlyControls) && e.Has(sqltext.Ends) }
+
 // abandon undoes a loan that could not be made.
 func (c *Conn) abandon() {
 	v := c.visit
@@ -80,7 +99,7 @@ func (c *Conn) prepare() error {
 	v, user := c.visit, c.visit.seat
 	v.checkBackend()
 	c.place()
-	if c.effect.Has(sqltext.IsRollback) && v.transactionLoss() != nil {
+	if c.effect.Has(sqltext.IsRollback) && (c.statement.plan.RolledBack || !v.outside && v.transactionLoss() != nil) {
 		return c.prepareLostRollback()
 	}
 	if err := v.loss(); err != nil {
@@ -126,9 +145,10 @@ func (c *Conn) place() {
 	if s == nil || s.tx == nil || c.statement.SQL == "" {
 		return
 	}
-	c.inside = len(c.statement.Transaction) > 0 || s.inSQL.Load() != nil ||
-		c.effect.Has(sqltext.OnlyControls) && c.effect.Has(sqltext.Ends) // COMMIT and ROLLBACK can mean no other.
-	c.outside = !c.inside
+	c.inside = len(c.statement.Transaction) > 0 || !v.outside && (s.inSQL.Load() != nil || onlyEnds(c.effect))
+	if c.outside = !c.inside; c.inside {
+		c.transactionID = s.tx.id
+	}
 	// The session's other statements keep its pins from timing out.
 	if c.outside && time.Since(s.tx.used) > v.transactionTimeout() {
 		v.loseTransaction(v.ctx, s, v.idleTooLong())
@@ -151,13 +171,14 @@ func (c *Conn) leaveSeatIfUnneeded() {
 // gets a new one to roll back, since without one the engine may report an error.
 func (c *Conn) prepareLostRollback() error {
 	v := c.visit
-	if c.purpose == toRun {
+	// A ticket's planning clears the loss, because its DoGet may be unable to change the session.
+	if v.seat != nil && c.purpose != toDescribe {
 		if err := v.clearTransactionLoss(); err != nil {
 			return err
 		}
 	}
 	v.leave()
-	c.pinned, c.inside = true, false
+	c.pinned, c.inside, c.lostRollback = true, false, true
 	if err := c.findBackend(nil); err != nil || c.purpose != toRun {
 		return err
 	}
@@ -234,10 +255,11 @@ func (c *Conn) pinAhead() error {
 			return err
 		}
 		if c.purpose == toPromise {
-			s.promised++
-		} else if s.promised > 0 {
-			s.promised--
+			v.promise(c.statement.plan.ID)
 		}
+	}
+	if v.own && c.purpose == toRun {
+		s.endPromise(c.statement.plan.ID)
 	}
 	switch {
 	case c.purpose != toRun:

@@ -45,7 +45,8 @@ type Pool struct {
 
 	// StartSessions lets SQL that makes state, such as BEGIN, start a session
 	// for a caller that has none. Otherwise that SQL is refused, because a
-	// client that keeps no cookies would lose the state without being told.
+	// client that keeps no cookies would lose the state without being told. After
+	// such a client's BEGIN, writes over its network connection are refused.
 	StartSessions bool
 
 	// Name tells this pool's pins from those of the server's other pools, if it has any.
@@ -62,6 +63,7 @@ type Pool struct {
 	backends     backends
 	transactions transactions
 	strays       strays
+	unanswered   unansweredBegins
 	bindings     bindings
 	seats        session.Resource[*seat]
 	pins         session.Resource[*transactionPin]

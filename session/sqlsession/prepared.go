@@ -11,10 +11,14 @@ import (
 
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/wire"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
 )
 
 // maxBoundHandle bounds a query with its parameters, which then go in a ticket.
 const maxBoundHandle = 256 << 10
+
+// fieldBoundHandle is the one field of a DoPutPreparedStatementResult.
+const fieldBoundHandle = 1<<3 | wire.Bytes
 
 // maxIDLength bounds an id that a client may have edited, and that the pool keeps.
 const maxIDLength = 64
@@ -59,6 +63,22 @@ func (p *Pool) Prepare(ctx context.Context, st Statement, parameters int) (handl
 	return json.Marshal(prepared{rand.Text(), who.ID, time.Now().Truncate(time.Millisecond), parameters, stored})
 }
 
+// tieToTransaction has st name the transaction that SQL has begun, if there is
+// one, so that it cannot run after that has ended and commit by itself.
+func (p *Pool) tieToTransaction(ctx context.Context, who caller, st Statement, e sqltext.Effect) (Statement, error) {
+	if !who.inSession || len(st.Transaction) > 0 || e.Has(sqltext.OnlyControls) {
+		return st, nil
+	}
+	s, err := p.currentSeat(ctx)
+	if err != nil {
+		return st, err
+	}
+	if tx := s.inSQL.Load(); tx != nil {
+		st.Transaction = []byte(tx.id)
+	}
+	return st, nil
+}
+
 // Prepared returns the statement of a handle, without arguments. It is for
 // GetSchema, and for an update, whose parameters come with it.
 func (p *Pool) Prepared(ctx context.Context, handle []byte) (Statement, error) {
@@ -66,9 +86,9 @@ func (p *Pool) Prepared(ctx context.Context, handle []byte) (Statement, error) {
 	return Statement{SQL: h.SQL, Transaction: h.Transaction}, err
 }
 
-// Bind gives a prepared query its parameters. It returns a
-// DoPutPreparedStatementResult, to be written as the DoPut's metadata. That
-// holds a new handle, which has the parameters in it.
+// Bind gives a prepared query its parameters. Its result holds a new handle, which
+// has the parameters in it. With Arrow v16, write the result as the DoPut's metadata.
+// With v18, return it from DoPutPreparedStatementQuery.
 func (p *Pool) Bind(ctx context.Context, handle []byte, arguments []any) (result []byte, err error) {
 	h, key, err := p.openHandle(ctx, handle)
 	if err != nil {
@@ -87,7 +107,7 @@ func (p *Pool) Bind(ctx context.Context, handle []byte, arguments []any) (result
 	if !p.bindings.keep(key, h.Arguments, len(bound)) {
 		return nil, errNotBound
 	}
-	return wire.AppendText(nil, 1<<3|wire.Bytes, string(bound)), nil
+	return wire.AppendText(nil, fieldBoundHandle, string(bound)), nil
 }
 
 var errNotBound = refusal("the statement's parameters are missing. Send them just before each run. " +
@@ -132,6 +152,10 @@ func (p *Pool) openHandle(ctx context.Context, handle []byte) (h prepared, key b
 	who, err := p.identify(ctx)
 	if err != nil {
 		return h, key, err
+	}
+	// Arrow v18 takes the whole of Bind's result for the new handle.
+	if tag, inner, _, _ := wire.Next(string(handle)); tag == fieldBoundHandle {
+		handle = []byte(inner)
 	}
 	if json.Unmarshal(handle, &h) != nil || h.ID == "" || len(h.ID) > maxIDLength ||
 		h.Session != who.ID && (h.Session != "" || !who.mayHaveMade(h.Made)) {

@@ -125,12 +125,21 @@ func TestArgumentsSurviveAHandleAndATicket(t *testing.T) {
 		nil, int64(math.MinInt64), 0.1, math.Inf(-1), true, false, "", "<é\x00>", []byte{}, []byte{0xff},
 		time.Date(2024, 1, 31, 1, 2, 3, 4, time.UTC), sql.Named("id", int64(0)),
 	}
-	handle := ft.Must(caller.bind(caller.prepare("SELECT ?"), arguments...))
-	ft.Equal(t, ft.Must(call(caller, func(ctx context.Context) (sqlsession.Statement, error) {
-		return caller.pool.OpenTicket(ft.Must(caller.pool.Ticket(ctx, ft.Must(caller.pool.Bound(ctx, handle)))))
-	})), sqlsession.Statement{SQL: "SELECT ?", Arguments: arguments})
+	handle := caller.prepare("SELECT ?")
+	throughTicket := func(handle []byte) []any {
+		return ft.Must(call(caller, func(ctx context.Context) (sqlsession.Statement, error) {
+			return caller.pool.OpenTicket(ft.Must(caller.pool.Ticket(ctx, ft.Must(caller.pool.Bound(ctx, handle)))))
+		})).Arguments
+	}
+	ft.Equal(t, throughTicket(ft.Must(caller.bind(handle, arguments...))), arguments)
 
-	ft.WantCode(t, failure(caller.bind(handle, 1)), codes.InvalidArgument, "parameter 1 is a int")
+	// Arrow v18 sends the whole result back as the handle.
+	result := ft.Must(call(caller, func(ctx context.Context) ([]byte, error) {
+		return caller.pool.Bind(ctx, handle, []any{int32(1), uint8(2), float32(0.5), sql.NullString{}})
+	}))
+	ft.Equal(t, throughTicket(result), []any{int64(1), int64(2), 0.5, nil})
+
+	ft.WantCode(t, failure(caller.bind(handle, []int{1})), codes.InvalidArgument, "parameter 1 is a []int")
 	ft.WantCode(t, failure(caller.bind(handle, "\xff")), codes.InvalidArgument, "UTF-8")
 	ft.WantCode(t, failure(caller.bind(handle, strings.Repeat("x", 256<<10))), codes.ResourceExhausted, "262144")
 	ft.WantCode(t, failure(caller.pool.OpenTicket([]byte("?"))), codes.InvalidArgument)

@@ -24,11 +24,14 @@ type seat struct {
 	tx      *transaction  // the open one, or one that is lost and not yet rolled back
 	latest  session.State // as the session's latest call here saw it
 
-	pinned   bool   // the session records the pin on the seat
-	promised int    // tickets that have yet to be run, and need that pin
-	lost     string // why the state that the pin stands for is gone
+	pinned   bool                   // the session records the pin on the seat
+	promises map[string]*time.Timer // by id, the tickets that have yet to be run, and need that pin
+	lost     string                 // why the state that the pin stands for is gone
 	// unclaimed means that the call which made it had started the session, and none has come back with that.
 	unclaimed bool
+	begunFrom *origin // set while its transaction is among the unanswered ones
+	// flightPins are the numbers of the pins of its latest Flight SQL transactions.
+	flightPins []uint64
 
 	lastWrite atomic.Pointer[backend]
 	inSQL     atomic.Pointer[transaction] // tx, if SQL began it
@@ -57,6 +60,9 @@ func (p *Pool) declareResources() {
 			p.lose(ctx, s, elsewhere)
 			p.endTransaction(s)
 			p.backends.disown(s)
+			for id := range s.promises {
+				s.endPromise(id)
+			}
 			return nil
 		},
 	}

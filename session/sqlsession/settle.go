@@ -1,6 +1,11 @@
 package sqlsession
 
-import "github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
+import (
+	"cmp"
+	"context"
+
+	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
+)
 
 // release lets go of a backend that has nothing new in it, or with drop closes it.
 func (v *visit) release(b *backend, drop bool) {
@@ -17,20 +22,31 @@ func (v *visit) release(b *backend, drop bool) {
 
 // settle finds what SQL with that effect has left in b, and has the session
 // keep it. What cannot be kept is rolled back or closed, with an error.
-func (v *visit) settle(e sqltext.Effect, b *backend) error {
+// failed means that the SQL is known to have failed.
+func (v *visit) settle(e sqltext.Effect, b *backend, failed bool) error {
 	s := v.seat
 	if e.Has(sqltext.Discards) && !b.inTransaction {
 		v.release(b, true)
 		return nil
 	}
-	wasOpen := b.inTransaction
+	wasOpen, undone := b.inTransaction, false
+	if v.Engine.InTransaction == nil && mayLeaveNoTransaction(e, wasOpen, failed) {
+		var err error
+		if undone, err = rollBackIfOpen(v.ctx, b, failed); err != nil {
+			return v.settleBroken(e, b, err)
+		}
+		e.Flags = e.Flags&^sqltext.Opens | sqltext.Ends
+	}
 	if err := v.observe(v.ctx, b, e); err != nil {
 		return v.settleBroken(e, b, err)
 	}
 	if s != nil && s.tx != nil && !b.inTransaction {
-		if wasOpen && !e.Has(sqltext.Ends|sqltext.Releases) {
+		switch {
+		case wasOpen && undone && !e.Has(sqltext.IsRollback):
+			s.tx.markLost("the statement that was to end it failed")
+		case wasOpen && !e.Has(sqltext.Ends|sqltext.Releases):
 			s.tx.markLost("the database rolled it back when a statement failed")
-		} else if wasOpen || s.inSQL.Load() != nil {
+		case wasOpen || s.inSQL.Load() != nil:
 			v.endTransaction(s)
 		}
 	}
@@ -42,6 +58,27 @@ func (v *visit) settle(e sqltext.Effect, b *backend) error {
 	}
 	v.release(b, false)
 	return nil
+}
+
+// mayLeaveNoTransaction reports whether SQL with that effect may have ended a transaction, or failed to begin one.
+func mayLeaveNoTransaction(e sqltext.Effect, wasOpen, failed bool) bool {
+	if e.Has(sqltext.Opens) {
+		return failed && (!wasOpen || e.Has(sqltext.Ends))
+	}
+	return e.Has(sqltext.Ends)
+}
+
+// rollBackIfOpen makes sure that b has no transaction, on an engine that cannot be asked:
+// a COMMIT or ROLLBACK that fails may leave one open. It reports whether there seems to have been one.
+func rollBackIfOpen(ctx context.Context, b *backend, failed bool) (undone bool, err error) {
+	switch {
+	case chore(ctx, b.conn, "ROLLBACK") == nil:
+		// Some engines accept a ROLLBACK with no transaction. Those accept a second one too.
+		return failed || chore(ctx, b.conn, "ROLLBACK") != nil, nil
+	case failed: // Either there is none, or it cannot be ended.
+		return false, cmp.Or(chore(ctx, b.conn, "BEGIN"), chore(ctx, b.conn, "ROLLBACK"))
+	}
+	return false, nil
 }
 
 // settleBroken closes a backend that would not say what it holds.

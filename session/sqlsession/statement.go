@@ -2,6 +2,7 @@ package sqlsession
 
 import (
 	"database/sql"
+	"database/sql/driver"
 	"math"
 	"strconv"
 	"time"
@@ -15,10 +16,11 @@ type Statement struct {
 	SQL string
 	// Transaction is the id that the request names, if any.
 	Transaction []byte
-	// Arguments are the parameters' values. Those in a ticket or a handle must
-	// be nil, int64, float64, bool, string, []byte, [time.Time], or a
-	// [sql.NamedArg] of one of these.
+	// Arguments are the parameters' values, each of which may be a [sql.NamedArg].
+	// A ticket or a handle holds them as [driver.DefaultParameterConverter] converts them.
 	Arguments []any
+
+	plan plan // set if it comes from a ticket
 }
 
 // A storedStatement is a Statement in a ticket or a handle. Replicas of
@@ -56,6 +58,9 @@ func storeArguments(values []any) ([]argument, error) {
 		a := &arguments[i]
 		if named, ok := value.(sql.NamedArg); ok {
 			a.Name, value = named.Name, named.Value
+		}
+		if converted, err := driver.DefaultParameterConverter.ConvertValue(value); err == nil {
+			value = converted
 		}
 		switch v := value.(type) {
 		case nil:

@@ -23,11 +23,13 @@ type transaction struct {
 	place     *list.Element // among the lone ones, under the lock of transactions
 
 	// These need the seat's turn.
-	pin     *transactionPin // nil while it is lone
-	used    time.Time       // when its last statement ended
-	started bool            // the database has had its BEGIN
-	lost    string          // why it was rolled back without its client's leave
-	release func()          // lets Drain go on; set while it is lone and started
+	pin       *transactionPin // nil while it is lone
+	pinNumber uint64          // that its session has recorded
+	pinner    *engine.Call    // the call that made the pin
+	used      time.Time       // when its last statement ended
+	started   bool            // the database has had its BEGIN
+	lost      string          // why it was rolled back without its client's leave
+	release   func()          // lets Drain go on; set while it is lone and started
 }
 
 func (tx *transaction) markLost(why string) {
@@ -63,7 +65,7 @@ func (p *Pool) Begin(ctx context.Context) (id []byte, err error) {
 		p.transactions.add(tx)
 		return []byte(tx.id), nil
 	}
-	v, err := p.enter(ctx, who, nil, false)
+	v, err := p.enter(ctx, who, errand{})
 	if err != nil {
 		return nil, err
 	}
@@ -77,6 +79,7 @@ func (p *Pool) Begin(ctx context.Context) (id []byte, err error) {
 	if err := v.seatTransaction(tx); err != nil {
 		return nil, err
 	}
+	v.seat.noteFlightTransaction()
 	return []byte(tx.id), nil
 }
 
@@ -86,7 +89,8 @@ var (
 )
 
 // End commits or rolls back the transaction with that id. The commit of a lost
-// transaction fails. Its rollback succeeds, and lets the session go on.
+// transaction fails. Its rollback succeeds, and lets the session go on. The id of
+// a transaction that has ended is NOT_FOUND, and affects no later one.
 func (p *Pool) End(ctx context.Context, id []byte, commit bool) error {
 	who, err := p.identify(ctx)
 	if err != nil {
@@ -95,7 +99,7 @@ func (p *Pool) End(ctx context.Context, id []byte, commit bool) error {
 	if len(id) == 0 {
 		return badRequest("the request names no transaction")
 	}
-	v, err := p.enter(ctx, who, id, false)
+	v, err := p.enter(ctx, who, errand{id: id, ends: true})
 	if err != nil {
 		return err
 	}
@@ -120,7 +124,7 @@ func (p *Pool) End(ctx context.Context, id []byte, commit bool) error {
 		command = "COMMIT"
 	}
 	_, err = b.conn.ExecContext(context.WithoutCancel(ctx), command)
-	settled := v.settle(p.dialect.read(command), b)
+	settled := v.settle(p.dialect.read(command), b, err != nil)
 	switch {
 	case err != nil:
 		return err
@@ -146,12 +150,10 @@ func newTransaction(who caller) *transaction {
 
 // seatTransaction makes tx the transaction of the call's session, and pins it.
 func (v *visit) seatTransaction(tx *transaction) error {
-	if err := v.pins.Pin(v.ctx); err != nil {
+	if err := v.pinTransaction(tx); err != nil {
 		return err
 	}
-	v.pin.pinned.Store(true)
-	v.pin.seat.Store(v.seat)
-	v.seat.tx, tx.pin, tx.used = tx, v.pin, time.Now()
+	v.seat.tx, tx.used = tx, time.Now()
 	tx.seat.Store(v.seat)
 	v.transactions.add(tx)
 	return nil
@@ -163,7 +165,9 @@ func (v *visit) seatSQLTransaction() error {
 	if err := v.seatTransaction(tx); err != nil {
 		return err
 	}
-	v.seat.inSQL.Store(tx)
+	if v.seat.inSQL.Store(tx); v.seat.unclaimed {
+		v.unanswered.add(v.seat, originOf(v.ctx, v.who))
+	}
 	return nil
 }
 
@@ -189,6 +193,7 @@ func (v *visit) adopt(tx *transaction) error {
 	if err := v.seatTransaction(tx); err != nil {
 		return err
 	}
+	v.seat.noteFlightTransaction()
 	tx.stopHoldingDrain()
 	if b := from.backend; b != nil {
 		v.seat.backend, b.lastUser = b, v.seat
@@ -217,6 +222,7 @@ func (p *Pool) endTransaction(s *seat) {
 	if tx := s.tx; tx != nil {
 		tx.stopHoldingDrain()
 		p.transactions.remove(tx)
+		p.unanswered.remove(s)
 		s.tx = nil
 		s.inSQL.Store(nil)
 	}

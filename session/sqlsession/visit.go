@@ -2,11 +2,10 @@ package sqlsession
 
 import (
 	"context"
-	"errors"
 	"maps"
 
+	"github.com/flightsession/flightsession/internal/engine"
 	"github.com/flightsession/flightsession/session"
-	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
 )
 
 // A visit is one call's hold on the turn of a seat.
@@ -17,98 +16,15 @@ type visit struct {
 	seat *seat // nil if the call has neither a session nor a transaction
 	// own means that the seat is that of the call's session, so the call can pin and unpin.
 	own bool
-	pin *transactionPin // nil if the call has none, or the pinned one is missing
+	// guest, for a call that has no session and uses the seat of one, is a call in that session.
+	guest *engine.Call
+	pin   *transactionPin // nil if the call has none, or the pinned one is missing
 
-	stateMissing, transactionMissing bool // the session has that pin, and this process lacks its value
-}
-
-// enter takes the turn of the call's seat, or of the seat of the transaction
-// that it names. With adopt, a lone transaction moves to the call's session.
-// What is lost does not make it fail, since a rollback must get through.
-func (p *Pool) enter(ctx context.Context, who caller, id []byte, adopt bool) (*visit, error) {
-	v := &visit{Pool: p, ctx: ctx, who: who}
-	tx := p.transactions.find(id, who.Principal)
-	lone := tx != nil && tx.seat.Load().lone
-	switch {
-	case !who.inSession && len(id) == 0:
-		return v, nil
-	case !who.inSession && tx == nil, lone && !who.mayHaveMade(tx.made):
-		return nil, noTransaction(who)
-	case !who.inSession, lone && !adopt:
-		return v, v.enterSeatOf(tx)
-	}
-	if err := v.enterOwnSeat(); err != nil {
-		return nil, err
-	}
-	var err error
-	switch {
-	case len(id) == 0, tx != nil && v.seat.tx == tx, v.transactionMissing, v.stateMissing:
-	case lone:
-		err = v.adopt(tx)
-	default:
-		err = noTransaction(who)
-	}
-	if err != nil {
-		v.leave()
-		return nil, err
-	}
-	return v, nil
-}
-
-func (v *visit) enterSeatOf(tx *transaction) error {
-	for {
-		s := tx.seat.Load()
-		if err := v.awaitTurn(v.ctx, s); err != nil {
-			return err
-		}
-		if s.tx == tx {
-			v.seat = s
-			v.strays.remove(s)
-			return nil
-		}
-		if s.yield(); s == tx.seat.Load() { // and so a session has not just adopted it
-			return noTransaction(v.who)
-		}
-	}
-}
-
-func (v *visit) enterOwnSeat() error {
-	s, err := v.seats.Get(v.ctx)
-	if v.stateMissing = v.isMissing(err); v.stateMissing {
-		s = newSeat()
-	} else if err != nil {
-		return err
-	}
-	if err := v.awaitTurn(v.ctx, s); err != nil {
-		return err
-	}
-	// Only now, since a call ahead of this one may have begun or ended a transaction.
-	v.pin, err = v.pins.Get(v.ctx)
-	if v.transactionMissing = v.isMissing(err); err != nil && !v.transactionMissing {
-		s.yield()
-		return err
-	}
-	if s.unclaimed {
-		v.strays.remove(s)
-	}
-	s.unclaimed = !v.who.call.BroughtSession() || s.unclaimed && !v.who.keepsCookies()
-	if v.seat, v.own = s, true; !v.who.call.HasSealedTicket() {
-		s.latest = v.who.State
-	}
-	if s.tx != nil && err == nil && s.tx.pin != v.pin { // The client has rolled it back on another replica.
-		v.loseTransaction(v.ctx, s, elsewhere)
-		v.endTransaction(s)
-	}
-	if err == nil && v.pin.pinned.Load() && v.pin.seat.Load() != s { // Its seat has been discarded.
-		v.transactionMissing = true
-	}
-	return nil
-}
-
-// isMissing reports whether err is the loss of a pinned value. A sealed ticket
-// may only be out of date, so it gets the error as it is.
-func (v *visit) isMissing(err error) bool {
-	return errors.Is(err, session.ErrPinLost) && !v.who.call.HasSealedTicket()
+	// outside means that the call's statement was sent outside any transaction, and must join none.
+	outside bool
+	// These mean that the session has that pin, and that its value is gone or on another
+	// replica. Neither is set for a call that only began under a pin which has since ended.
+	stateMissing, transactionMissing bool
 }
 
 // options returns those that the call's statement must run with.
@@ -151,68 +67,28 @@ func (v *visit) loss() error {
 	return v.transactionLoss()
 }
 
-// clearTransactionLoss is the rollback of a lost transaction. If another
-// replica has the transaction, that one rolls it back when it finds the pin gone.
-func (v *visit) clearTransactionLoss() error {
-	if v.own {
-		if err := v.pins.Unpin(v.ctx); err != nil {
-			return err
-		}
-	}
-	if v.pin != nil {
-		v.pin.pinned.Store(false)
-	}
-	if v.seat.tx != nil {
-		v.loseTransaction(v.ctx, v.seat, elsewhere)
-		v.endTransaction(v.seat)
-	}
-	v.transactionMissing = false
-	return nil
-}
-
-// pinState records in the session that its seat holds state, or is about to.
-func (v *visit) pinState() error {
-	if v.seat.pinned {
-		return nil
-	}
-	err := v.seats.Pin(v.ctx)
-	v.seat.pinned = err == nil
-	return err
-}
-
-// pinBeforeCommit pins for the state that the open transaction may have made,
-// so that a failure to pin cannot follow its commit.
-func (v *visit) pinBeforeCommit() error {
-	if b := v.seat.backend; v.own && b.inTransaction && b.pending.Has(sqltext.MayKeep) {
-		return v.pinState()
-	}
-	return nil
-}
-
-// leave gives up the pins and the backend that the seat no longer needs, and
-// then its turn. If a pin cannot be given up now, the next call tries again.
+// leave gives up the pins and the backend that the seat no longer needs, and then its turn.
 func (v *visit) leave() {
 	s := v.seat
 	if s == nil {
 		return
 	}
-	v.giveBack(s)
-	if v.own && v.pin != nil {
-		if s.tx == nil && !v.transactionMissing && v.pin.pinned.Load() && v.pins.Unpin(v.ctx) == nil {
-			v.pin.pinned.Store(false)
-		} else if s.tx != nil && s.tx.lost != "" {
-			v.pins.Discard(v.ctx)
-		}
+	var inSession context.Context
+	if v.own {
+		inSession = v.ctx
+	} else if v.guest != nil {
+		inSession = v.guest
+		defer v.guest.End()
 	}
-	if v.own && s.pinned && s.backend == nil && s.promised == 0 && s.lost == "" {
-		s.pinned = v.seats.Unpin(v.ctx) != nil
+	if v.giveBack(s); inSession != nil {
+		v.releasePins(inSession)
 	}
 	if s.backend != nil && (s.lone || s.unclaimed) {
 		v.leaveStray(s)
 	}
-	discard := v.own && s.lost != ""
+	discard := inSession != nil && s.lost != ""
 	if s.yield(); discard {
-		v.seats.Discard(v.ctx) // so that the loss shows in events, and Drain does not wait for it
+		v.seats.Discard(inSession) // so that the loss shows in events, and Drain does not wait for it
 	}
-	v.seat, v.own = nil, false
+	v.seat, v.own, v.guest = nil, false, nil
 }

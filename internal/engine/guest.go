@@ -1,0 +1,21 @@
+package engine
+
+import (
+	"context"
+
+	"github.com/flightsession/flightsession/internal/record"
+)
+
+// BeginGuest begins a call that visits c's session as the DoGet of a sealed ticket
+// would. It lets work that brings no token keep the session's values in use, and
+// give up their pins. c may have ended. The caller must end the new call.
+func (c *Call) BeginGuest(ctx context.Context) (*Call, error) {
+	s := c.Session()
+	return c.m.begin(ctx, newTicketCall(), &Request{snapshot: string(s.Encode(record.Sealed)), Principal: s.Principal})
+}
+
+// PinCountedOn returns the pin of the named resource that the call has made, or
+// else the one that it began under. The pin may have been given up since.
+func (c *Call) PinCountedOn(name string) record.Pin {
+	return c.m.registry.Values.PinCountedOn(c.live(), name)
+}

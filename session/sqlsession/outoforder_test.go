@@ -1,0 +1,271 @@
+package sqlsession_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/session"
+	"github.com/flightsession/flightsession/session/sqlsession"
+)
+
+// These tests are about calls that are late, repeated, queued or never finished.
+
+func bothModesOnSQLite(t *testing.T, f func(*testing.T, *cluster)) {
+	t.Parallel()
+	ft.BothModes(t, func(t *testing.T, cfg ft.Config) { f(t, newCluster(t, newSQLite(t), cfg)) })
+}
+
+// paused begins a call, whose handler goes on with f when resume is called.
+func (c client) paused(f func(context.Context) error) (resume func() error) {
+	begun, gate, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+	go func() {
+		ended <- c.Do(func(ctx context.Context) error {
+			close(begun)
+			<-gate
+			return f(ctx)
+		}).Err
+	}()
+	<-begun
+	return func() error {
+		close(gate)
+		return <-ended
+	}
+}
+
+func TestALateRollbackLeavesTheNextTransactionAlone(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		s := c.start(&sqlsession.Pool{}).session()
+		tx := s.begin()
+		byID := s.paused(func(ctx context.Context) error { return s.pool.End(ctx, tx.tx, false) })
+		inSQL := s.paused(func(ctx context.Context) error { return failure(s.pool.Exec(ctx, s.statement("ROLLBACK"))) })
+		ft.OK(t, tx.rollback())
+		s.run("BEGIN", "INSERT INTO t VALUES (1)")
+		ft.WantCode(t, byID(), codes.NotFound)
+		wantLost(t, inSQL(), "was not run")
+		s.run("INSERT INTO t VALUES (2)")
+		ft.Equal(t, c.stored(), "")
+		s.run("COMMIT")
+		ft.Equal(t, c.stored(), "1 2")
+	})
+}
+
+func TestAnOldIDRollsNothingBackOnAnyReplica(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		one, two := c.start(&sqlsession.Pool{}), c.start(&sqlsession.Pool{})
+		s := one.session()
+		old := s.begin()
+		ft.OK(t, old.commit())
+		s.run("BEGIN", "INSERT INTO t VALUES (1)")
+		ft.WantCode(t, old.rollback(), codes.NotFound)
+		ft.WantCode(t, old.at(two).rollback(), codes.NotFound)
+		s.run("INSERT INTO t VALUES (2)", "COMMIT")
+		ft.Equal(t, c.stored(), "1 2")
+	})
+}
+
+// A failingStore refuses to save while it is down, or for a call that was cancelled.
+type failingStore struct {
+	session.Store
+	down atomic.Bool
+}
+
+func (s *failingStore) Save(ctx context.Context, key string, r session.Record, previous uint64) error {
+	if s.down.Load() || ctx.Err() != nil {
+		return errors.New("the store is down")
+	}
+	return s.Store.Save(ctx, key, r, previous)
+}
+
+func TestStateIsPinnedAgainAfterAnUnpinThatFailed(t *testing.T) {
+	t.Parallel()
+	for _, cancelled := range []bool{false, true} {
+		c := newCluster(t, newSQLite(t), ft.Config{})
+		store := &failingStore{Store: c.cfg.Store}
+		c.cfg.Store = store
+		one, two := c.start(&sqlsession.Pool{}), c.start(&sqlsession.Pool{})
+		s := one.session()
+		s.run("CREATE TEMP TABLE a (n INT)")
+		ft.OK(t, s.Do(func(ctx context.Context) error {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			conn := ft.Must(s.pool.Conn(ctx, s.statement("DROP TABLE a")))
+			ft.Must(conn.ExecContext(ctx, "DROP TABLE a"))
+			if store.down.Store(!cancelled); cancelled {
+				cancel()
+			}
+			return conn.Close()
+		}).Err)
+		store.down.Store(false)
+		s.run("CREATE TEMP TABLE t (n INT)")
+		wantLost(t, s.at(two).exec("INSERT INTO t VALUES (5)"))
+		ft.Equal(t, c.stored(), "")
+	}
+}
+
+func TestARollbackSentAsAQueryClearsALoss(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		before := c.start(&sqlsession.Pool{}).session()
+		before.run("BEGIN")
+		s := before.at(c.start(&sqlsession.Pool{}))
+		wantLost(t, failure(s.query("SELECT 1")))
+		fetch := ft.Must(s.plan("ROLLBACK"))
+		s.run("BEGIN", "INSERT INTO t VALUES (1)")
+		ft.Must(fetch(s))
+		s.run("COMMIT")
+		ft.Equal(t, c.stored(), "1")
+	})
+}
+
+func TestATicketThatIsNeverFetchedKeepsNoPin(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		s := c.start(&sqlsession.Pool{PinnedTimeout: time.Second}).session()
+		ft.Must(s.plan("CREATE TEMP TABLE a (n INT)"))
+		time.Sleep(1500 * time.Millisecond)
+		s.want("SELECT 1", "1")
+	})
+}
+
+func TestAStatementOutsideATransactionOutlivesIt(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		s := c.start(&sqlsession.Pool{}).session()
+		tx := s.begin()
+		tx.run("INSERT INTO t VALUES (1)")
+		fetch := ft.Must(s.plan("SELECT 1"))
+		overlapping := s.paused(func(ctx context.Context) error { return failure(query(ctx, s.pool, s.statement("SELECT 1"))) })
+		ft.OK(t, tx.commit())
+		ft.OK(t, overlapping())
+		ft.Equal(t, ft.Must(fetch(s)), "1")
+	})
+}
+
+func TestQueriesGoOnBesideAnotherGoroutinesTransactions(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		s := c.start(&sqlsession.Pool{}).session()
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		for range 2 {
+			wg.Go(func() {
+				for range 100 {
+					fetch, err := s.plan("SELECT 1")
+					if err == nil {
+						_, err = fetch(s)
+					}
+					if err != nil {
+						t.Error(err)
+						return
+					}
+				}
+			})
+		}
+		for range 50 {
+			tx := s.begin()
+			tx.run("INSERT INTO t SELECT count(*) FROM t")
+			ft.OK(t, tx.commit())
+		}
+		s.want("SELECT count(*) FROM t", "50")
+	})
+}
+
+func TestAWriteTicketJoinsNoLaterTransaction(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		s := c.start(&sqlsession.Pool{}).session()
+		fetch := ft.Must(s.plan("INSERT INTO t VALUES (1) RETURNING n"))
+		s.run("BEGIN")
+		ft.Equal(t, ft.Must(fetch(s)), "1")
+		s.run("ROLLBACK")
+		ft.Equal(t, c.stored(), "1")
+	})
+}
+
+func TestAStatementThatWaitedBehindAnUnpinCanPinAgain(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		s := c.start(&sqlsession.Pool{}).session()
+		s.run("CREATE TEMP TABLE a (n INT)")
+		create := s.paused(func(ctx context.Context) error {
+			return failure(s.pool.Exec(ctx, s.statement("CREATE TEMP TABLE b (n INT)")))
+		})
+		s.run("DROP TABLE a")
+		ft.OK(t, create())
+		s.want("SELECT count(*) FROM b", "0")
+
+		var wg sync.WaitGroup
+		for range 3 {
+			wg.Go(func() {
+				for range 30 {
+					if err := s.exec("DROP TABLE IF EXISTS b; CREATE TEMP TABLE x (n INT); DROP TABLE x"); err != nil {
+						t.Error(err)
+						return
+					}
+				}
+			})
+		}
+		wg.Wait()
+	})
+}
+
+func TestWithNoHooksAFailedCommitLeavesNoTransactionOpen(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	c.engine = func() sqlsession.Engine { return sqlsession.Engine{} }
+	s := c.start(&sqlsession.Pool{}).session()
+	s.run("PRAGMA foreign_keys = on", "CREATE TABLE k (n INT REFERENCES t (n) DEFERRABLE INITIALLY DEFERRED)")
+	tx := s.begin()
+	tx.run("INSERT INTO k VALUES (9)")
+	ft.WantError(t, tx.commit(), "FOREIGN KEY")
+	ft.OK(t, tx.rollback())
+	s.run("INSERT INTO t VALUES (1)", "BEGIN", "INSERT INTO t VALUES (2)", "COMMIT")
+	ft.Equal(t, c.stored(), "1 2")
+}
+
+func TestCallsWithNoCookieKeepASessionsTransactionAliveAndEndIt(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, newSQLite(t), ft.Config{}).start(&sqlsession.Pool{TransactionTimeout: time.Second})
+	s := r.session()
+	tx := r.jarless().naming(s.begin().tx)
+	for range 15 {
+		time.Sleep(100 * time.Millisecond)
+		tx.want("SELECT 1", "1")
+	}
+	ft.OK(t, tx.commit())
+	s.at(r).want("SELECT 1", "1")
+	time.Sleep(1500 * time.Millisecond)
+	s.want("SELECT 1", "1")
+}
+
+func TestAJarFailsTheFirstCallWhoseTransactionItCannotKeep(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		s := c.start(&sqlsession.Pool{StartSessions: true}).newcomer()
+		begin := s.paused(func(ctx context.Context) error { return failure(s.pool.Exec(ctx, s.statement("BEGIN"))) })
+		pinsNothing := s.paused(func(ctx context.Context) error {
+			return session.Update(ctx, func(state *session.State) error {
+				state.SetData("visited", session.NewValue(true))
+				return nil
+			})
+		})
+		s.run("CREATE TEMP TABLE a (n INT)")
+		ft.WantCode(t, begin(), codes.Aborted, "each started a session")
+		ft.OK(t, pinsNothing())
+		s.want("SELECT count(*) FROM a", "0")
+	})
+}
+
+func TestWithNoJarAWriteAfterBeginIsRefusedUntilARollback(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		r := c.start(&sqlsession.Pool{StartSessions: true})
+		s := r.jarless()
+		s.run("BEGIN IMMEDIATE")
+		ft.WantCode(t, s.exec("INSERT INTO t VALUES (1)"), codes.FailedPrecondition, "no session cookie came")
+		ft.WantCode(t, failure(s.plan("INSERT INTO t VALUES (1) RETURNING n")), codes.FailedPrecondition)
+		s.want("SELECT count(*) FROM t", "0")
+		s.run("ROLLBACK", "INSERT INTO t VALUES (2)", "BEGIN")
+		r.jarless().run("INSERT INTO t VALUES (3)")
+		ft.Equal(t, c.stored(), "2 3")
+	})
+}
