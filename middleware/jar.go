@@ -33,9 +33,10 @@ type Jar struct {
 	// Set it before use.
 	//
 	// arrow-go's server does not refuse a lost session: it starts another, and
-	// runs the call there. The jar sees the new id and withholds the result. So
-	// that no write runs there either, it checks the session with
-	// GetSessionOptions before each DoPut and DoExchange.
+	// runs the call there. The jar sees the new id and withholds the result. It
+	// also checks the session with GetSessionOptions before each DoPut and
+	// DoExchange. A write can still run there if it is part of another call, or if
+	// the session ends just after that check, and the error then says so.
 	HoldOnLoss bool
 
 	mu    sync.Mutex // guards the rest, and every host

@@ -66,6 +66,8 @@ type jarCall struct {
 	// The jar's lock guards these.
 	stage responseStage
 	taken []cookie // the cookies of that stage
+	// displaced means that the call started a session, and the jar kept another call's instead.
+	displaced bool
 
 	// failure is set if the jar fails a call that the server did not.
 	failure atomic.Pointer[error]

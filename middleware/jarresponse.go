@@ -8,7 +8,11 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/flightsession/flightsession/internal/flightmsg"
 )
 
 // A responseStage is how much of a response the jar has taken.
@@ -18,6 +22,9 @@ const (
 	stageHeaders responseStage = iota + 1
 	stageTrailers
 )
+
+var errSecondSession = status.Error(codes.Aborted, "middleware: this call and another each started a session, and the jar kept the other's. "+
+	"The transaction or other state that this call made is out of reach, so make it again")
 
 // take keeps the cookies of a response that has got as far as stage, and notes
 // any loss that it shows. Each stage is taken once, by whichever goroutine comes
@@ -47,6 +54,9 @@ func (c *jarCall) take(stage responseStage, header, trailer metadata.MD, end err
 	if refused {
 		c.reportLoss()
 	}
+	if c.displaced && len(trailer[flightmsg.PinnedTrailer]) > 0 {
+		c.failure.Store(&errSecondSession)
+	}
 }
 
 // keep stores those cookies of a response that should count. refused says that
@@ -62,6 +72,7 @@ func (c *jarCall) keep(cookies []cookie, refused bool) {
 		case in.session && c.token == "" && c.kind != callAction && h.hasTokenBesides(c.number):
 			// This call left with no session. The one that it started must not
 			// displace a session that other calls have begun to use.
+			c.displaced = true
 		case in.session && in.isRemoval() && h.isBorrower(c.to):
 			// A data node may not know a session that is alive on the planner.
 		case in.isToken():

@@ -67,7 +67,8 @@ func run(ctx context.Context) error {
 
 // inSession runs work, and if the session was lost, runs it once more in a new
 // one with the same options. Make work a whole unit, such as a query with all its
-// reads, or a transaction from begin to commit. Any goroutine may call this.
+// reads, or a transaction from begin to commit. Goroutines may share a jar for
+// single statements, but one that runs transactions needs a jar of its own.
 func inSession[T any](jar *middleware.Jar, work func() (T, error)) (T, error) {
 	result, err := work()
 	if middleware.IsSessionLost(err) {

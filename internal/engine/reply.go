@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/flightsession/flightsession/internal/event"
+	"github.com/flightsession/flightsession/internal/flightmsg"
 	"github.com/flightsession/flightsession/internal/record"
 )
 
@@ -142,6 +143,10 @@ func (c *Call) sendTrailers() {
 	}
 	if trailer, late := c.reply.flush(c); trailer != nil && grpc.SetTrailer(c.Parent, trailer) == nil && late {
 		c.emit(c.Parent, event.Event{Kind: event.LateCookie}, c.Session())
+	}
+	// A jar keeps only one of two sessions that start at once, and must learn if the other mattered.
+	if !c.BroughtSession() && c.Session().HasPinInForce() {
+		_ = grpc.SetTrailer(c.Parent, metadata.MD{flightmsg.PinnedTrailer: {"true"}})
 	}
 }
 

@@ -54,6 +54,10 @@ func IsFreeHeader(name string) bool {
 // RenewFlightEndpoint is the action that asks for an endpoint to last longer.
 const RenewFlightEndpoint = "RenewFlightEndpoint"
 
+// PinnedTrailer is the key of a trailer which says that a call has started a
+// session and left a transaction or other pinned state in it.
+const PinnedTrailer = "flight-session-pinned"
+
 // The session actions.
 const (
 	SetSessionOptions = "SetSessionOptions"
