@@ -29,7 +29,7 @@ type cookie struct {
 // isMarker reports whether c is what a server with HoldOnLoss gives a client in
 // place of a lost session's token.
 func (c cookie) isMarker() bool {
-	return c.session && c.pair != "" && c.pair[len(c.name)+1:] == "lost"
+	return c.session && c.pair != "" && c.pair[len(c.name)+1:] == lossMarker
 }
 
 // isRemoval reports whether c takes away the value that was there.

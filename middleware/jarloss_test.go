@@ -419,3 +419,18 @@ func TestAGatewayPicksAJarForEachCall(t *testing.T) {
 		wantRunsOn(t, shared, map[string]any{})
 	})
 }
+
+func TestRestoreWorksWhenOnlyTheServerHolds(t *testing.T) {
+	ft.BothModesOnFakeTime(t, func(t *testing.T, cfg ft.Config) {
+		cfg.SQL.Transport.HoldOnLoss = true
+		r := newLossRig(t, cfg)
+		r.jar.HoldOnLoss = false
+		r.lose()
+		for _, jar := range []*middleware.Jar{reloaded(t, r.jar, false), r.jar} {
+			c := r.server.Dial(jar.Client())
+			wantLoss(t, c.Do(nil).Err)
+			jar.Restore()
+			wantRunsOn(t, c, archiveOptions)
+		}
+	})
+}
