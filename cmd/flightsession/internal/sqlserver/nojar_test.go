@@ -91,9 +91,15 @@ func TestARefusalForWantOfASessionSaysThatNoCookieCame(t *testing.T) {
 	ft.WantCode(t, failure(prepared.Execute(owner.Ctx)), codes.NotFound, "no session cookie", "with_cookie_middleware")
 
 	for made, used := range map[string]string{"BEGIN": "COMMIT", "CREATE TEMP TABLE mine (x)": "DELETE FROM mine"} {
+		cookieless := s.dial()
 		ft.OK(t, cookieless.exec(made))
 		ft.WantCode(t, cookieless.exec(used), codes.InvalidArgument, "no session cookie", "with_cookie_middleware")
 	}
+
+	ft.OK(t, cookieless.exec("BEGIN"))
+	ft.WantCode(t, cookieless.exec("DELETE FROM orders"), codes.FailedPrecondition, "no session cookie", "ROLLBACK")
+	ft.OK(t, cookieless.exec("ROLLBACK"))
+	cookieless.want(t, count, "12")
 }
 
 func TestASessionKeepsItsLastRowID(t *testing.T) {
