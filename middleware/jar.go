@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 )
@@ -38,6 +39,8 @@ type Jar struct {
 	// DoExchange. A write can still run there if it is part of another call, or if
 	// the session ends just after that check, and the error then says so.
 	HoldOnLoss bool
+
+	lastContext atomic.Pointer[cookieContext]
 
 	mu    sync.Mutex // guards the rest, and every host
 	hosts hostTable

@@ -16,6 +16,7 @@ import (
 	"github.com/apache/arrow/go/v16/arrow/flight"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 
@@ -185,4 +186,26 @@ func TestTheFirstReleaseCanReadEverySavedCookie(t *testing.T) {
 	ft.OK(t, r.jar.Save(&saved))
 	usual, _, _ := strings.Cut(saved.String(), `"unusual_cookies"`)
 	ft.Equal(t, regexp.MustCompile(`"name": ".*"`).FindAllString(usual, -1), []string{`"name": "plain"`, `"name": "dated"`})
+}
+
+func TestALongLivedContextGetsTheCurrentCookies(t *testing.T) {
+	c := ft.Start(t, ft.Config{Bare: true, Outer: []flight.ServerMiddleware{{
+		Unary: func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+			ft.OK(t, grpc.SetHeader(ctx, metadata.MD{"sent": metadata.ValueFromIncomingContext(ctx, "cookie")}))
+			return next(ctx, req)
+		},
+	}}}).Client()
+	call := func(ctx context.Context) []string {
+		var header metadata.MD
+		ft.Must(c.GetFlightInfo(ctx, &flight.FlightDescriptor{}, grpc.Header(&header)))
+		return header["sent"]
+	}
+	login := metadata.AppendToOutgoingContext(context.Background(), "authorization", "Bearer x")
+	for _, pair := range []string{"a=1", "a=2"} {
+		ft.OK(t, give(c, pair))
+		for range 2 {
+			ft.Equal(t, call(login), []string{pair})
+			ft.Equal(t, call(metadata.AppendToOutgoingContext(login, "cookie", "a=stale")), []string{pair})
+		}
+	}
 }

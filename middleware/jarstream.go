@@ -59,7 +59,7 @@ func (s *jarStream) open(ctx context.Context, desc *grpc.StreamDesc, method stri
 		ctx, s.cancel = context.WithCancel(ctx)
 	}
 	opts := append(append(s.opts[:0], next.opts...), &s.jarCall, grpc.OnFinish(s.onFinish))
-	err = cookies.send(ctx, opts, func(ctx context.Context, opts []grpc.CallOption) (err error) {
+	err = s.jar.send(ctx, &cookies, opts, func(ctx context.Context, opts []grpc.CallOption) (err error) {
 		s.finished.Store(false) // A start that was stopped for want of TLS has finished too.
 		s.ClientStream, err = next.streamer(ctx, desc, next.conn, method, opts...)
 		return err
