@@ -52,14 +52,19 @@ func (vs *Values) endTask(u *Use) {
 	vs.settle(u)
 }
 
-// keepTurn, in a task, adds one to a count that keeps the turn after the task.
-// The function that it returns takes that one away, however often it is called.
+// keepTurn, in a task, is countTurn: the call keeps the turn after the task.
 func (vs *Values) keepTurn(u *Use, count *int) (release func(), err error) {
 	vs.mu.Lock()
 	defer vs.unlock()
 	if u.call.Phase() == Over {
 		return nil, fault.CallOver
 	}
+	return vs.countTurn(u, count), nil
+}
+
+// countTurn adds one to u's locks or leases. The function that it returns takes
+// that one away, however often it is called. The caller holds vs.mu.
+func (vs *Values) countTurn(u *Use, count *int) (release func()) {
 	*count++
 	u.hadTurn = true
 	return func() {
@@ -70,7 +75,7 @@ func (vs *Values) keepTurn(u *Use, count *int) (release func(), err error) {
 			count, u.pinnerInTurn = nil, u.slot.lastPinner
 			vs.settle(u)
 		}
-	}, nil
+	}
 }
 
 // passTurn gives the turn to the call that has waited longest. The lock of Values must be held.

@@ -235,6 +235,13 @@ const (
 
 // Lock returns the value with exactly the call's options, and keeps the turn until unlock.
 func (u *Use) Lock(ctx context.Context, term Term) (value any, unlock func(), err error) {
+	count := &u.locks
+	if term == UntilReleased {
+		count = &u.leases
+	}
+	if in, unlock := u.values.lockIfReady(u, count); in != nil {
+		return in.value, unlock, nil
+	}
 	if err := u.values.startTask(ctx, u); err != nil {
 		return nil, nil, err
 	}
@@ -242,14 +249,25 @@ func (u *Use) Lock(ctx context.Context, term Term) (value any, unlock func(), er
 	if value, err = u.prepare(ctx, exactly); err != nil {
 		return nil, nil, err
 	}
-	count := &u.locks
-	if term == UntilReleased {
-		count = &u.leases
-	}
 	if unlock, err = u.values.keepTurn(u, count); err != nil {
 		return nil, nil, err
 	}
 	return value, unlock, nil
+}
+
+// lockIfReady is Lock in one step, for the usual case: no call has the turn, and
+// the value is open with the call's options. In any other it returns nil.
+func (vs *Values) lockIfReady(u *Use, count *int) (in *instance, unlock func()) {
+	vs.mu.Lock()
+	defer vs.unlock()
+	s := u.slot
+	if s.turn != nil || cmp.Or(u.call.mayUse(), vs.checkPin(u), u.checkHeaders(exactly)) != nil ||
+		s.instance == nil || !vs.matches(s.instance, u.call, exactly) {
+		return nil, nil
+	}
+	s.turn, u.asked = u, true
+	u.give(s.instance)
+	return s.instance, vs.countTurn(u, count)
 }
 
 // prepare returns the value, open and with its options applied. It runs in a task.

@@ -32,6 +32,9 @@ type queryRow struct {
 
 var queryBaseline = queryRow{"query-baseline", func() *queryService { return new(queryService) }, nil}
 
+// cookieAlone is the row whose clients send a constant cookie, with no jar and no session.
+const cookieAlone = "query-cookie-alone"
+
 var queryRows = []queryRow{
 	{"query-stateful", func() *queryService { return serviceOf(ourSubject(false, defaults)) }, ourJar},
 	{"query-stateless", func() *queryService { return serviceOf(ourSubject(true, defaults)) }, ourJar},
@@ -40,6 +43,7 @@ var queryRows = []queryRow{
 	{"query-stateful-arrow", func() *queryService { return serviceOf(arrowSubject(false)) }, flight.NewClientCookieMiddleware},
 	{"query-stateless-arrow", func() *queryService { return serviceOf(arrowSubject(true)) }, flight.NewClientCookieMiddleware},
 	{"query-jar-alone", cookieService, ourJar},
+	{cookieAlone, queryBaseline.server, nil},
 }
 
 func findQueryRow(name string) queryRow {
@@ -97,6 +101,9 @@ func (row queryRow) start() (_ trial, stop func()) {
 		clients[i] = queryClient{
 			Client: must(flight.NewClientWithMiddleware(addr, nil, chain, plaintext)),
 			ctx:    metadata.AppendToOutgoingContext(context.Background(), "authorization", "Bearer "+users[i]),
+		}
+		if row.name == cookieAlone {
+			clients[i].ctx = metadata.AppendToOutgoingContext(clients[i].ctx, "cookie", sampleCookie)
 		}
 		must(clients[i].GetFlightInfo(clients[i].ctx, &flight.FlightDescriptor{Cmd: []byte(fillCommand)}))
 	}
