@@ -120,7 +120,7 @@ func (d *deferredStream) setOptions(action any) error {
 	defer j.mu.Unlock()
 	switch {
 	case len(d.results) == 0 || c.number <= j.resetAfter:
-	case c.token != "" && c.host.lostDuring(c.number):
+	case c.host.lostDuring(c.number):
 		// Success would promise options that the next call will not have.
 		d.results, d.end = nil, errLostDuringSet
 	default:
