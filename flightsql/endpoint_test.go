@@ -120,6 +120,16 @@ func TestFinishPutsLetsAClientHearAnEarlyRefusal(t *testing.T) {
 	ft.WantCode(t, ft.Drain(silent).Err, codes.PermissionDenied)
 }
 
+func TestFinishPutsAlsoHoldsBackAHandshake(t *testing.T) {
+	c := serving(t, flightsql.Config{FinishPuts: true}, new(planningService))
+	stream := ft.Must(c.Handshake(c.Ctx))
+	for range 8 {
+		ft.OK(t, stream.Send(&flight.HandshakeRequest{Payload: make([]byte, 64<<10)}))
+	}
+	ft.OK(t, stream.CloseSend())
+	ft.OK(t, ft.Drain(stream).Err)
+}
+
 func TestAGatewayGetsTheActionsThatAreNotOurs(t *testing.T) {
 	for name, receive := range map[string]func(grpc.ServerStream) ([]byte, error){
 		"as an empty message": func(stream grpc.ServerStream) ([]byte, error) {

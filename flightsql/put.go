@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/flightsession/flightsession/internal/flightmsg"
 )
@@ -11,13 +12,14 @@ import (
 // putPatience is how long [Config.FinishPuts] waits for a client to finish sending.
 const putPatience = time.Second
 
-// finishPut reads and drops what is left of a DoPut whose handler has returned.
-func finishPut(stream grpc.ServerStream) {
+// finishRequest reads and drops the messages, of that type, that are left of a
+// request whose handler has returned.
+func finishRequest(stream grpc.ServerStream, message protoreflect.Name) {
 	finished := make(chan struct{})
 	go func() { // If it is still reading when the call ends, that ends it too.
 		defer close(finished)
 		for {
-			if data, err := flightmsg.New("FlightData"); err != nil || stream.RecvMsg(data) != nil {
+			if data, err := flightmsg.New(message); err != nil || stream.RecvMsg(data) != nil {
 				return
 			}
 		}

@@ -54,7 +54,8 @@ type Config struct {
 	// FinishPuts holds back the end of each DoPut until its client has finished
 	// sending, or for a second. Without it, HAProxy cancels a DoPut that is answered
 	// early, so the client is told that a stored update has failed, and arrow-go's
-	// client reports an early refusal as a bare EOF.
+	// client reports an early refusal as a bare EOF. It does the same for a Handshake,
+	// whose early answer HAProxy may pass on without its affinity cookie.
 	FinishPuts bool
 }
 
@@ -134,8 +135,11 @@ func (s *server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServ
 	if !strings.HasPrefix(method, flightmsg.Service) {
 		return handler(srv, stream)
 	}
-	if method == flightmsg.DoPut && s.finishPuts {
-		defer finishPut(stream)
+	switch {
+	case s.finishPuts && method == flightmsg.DoPut:
+		defer finishRequest(stream, "FlightData")
+	case s.finishPuts && method == flightmsg.Handshake:
+		defer finishRequest(stream, "HandshakeRequest")
 	}
 	var badTicket error
 	if ctx := s.withImporter(stream.Context()); method == flightmsg.DoGet && s.tickets != nil {

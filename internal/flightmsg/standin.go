@@ -28,6 +28,7 @@ var standIns = sync.OnceValue(func() protoreflect.MessageDescriptors {
 			message("Result", field(1, "body", bytes)),
 			message("Ticket", field(1, "ticket", bytes)),
 			message("FlightData"),
+			message("HandshakeRequest"),
 		},
 	}, nil)
 	if err != nil {
