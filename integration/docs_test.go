@@ -20,7 +20,7 @@ var update = flag.Bool("update", false, "rewrite the generated parts of the docs
 var (
 	// sourceSnippet is a marked part of a source file: its indent, name and lines.
 	sourceSnippet = regexp.MustCompile(`(?ms)^([ \t]*)(?://|#) docs:begin (\S+)\n(.*?)^[ \t]*(?://|#) docs:end$`)
-	snippetMark = regexp.MustCompile(`(?m)^[ \t]*// docs:(begin \S+|end)\n`)
+	snippetMark   = regexp.MustCompile(`(?m)^[ \t]*// docs:(begin \S+|end)\n`)
 	// docsPart is a generated part of a page. Its name is a snippet's, or the path of a whole Go file.
 	docsPart = regexp.MustCompile(`(?s)<!-- generated: (\S+) -->\n.*?<!-- end -->`)
 )
