@@ -36,7 +36,7 @@ type Store struct {
 	layout layout
 
 	cappedWrites chan struct{} // has an element for each that is under way
-	waiting      waitingRoom
+	waiting      *waitingRoom  // a pointer, so that a Store is comparable
 
 	reconnecting sync.Mutex
 	reconnected  time.Time // guarded by reconnecting
@@ -67,6 +67,7 @@ func New(client valkey.Client, cfg Config) (*Store, error) {
 		client:       client,
 		layout:       newLayout(cmp.Or(cfg.Prefix, "flightsession")),
 		cappedWrites: make(chan struct{}, maxCappedWrites),
+		waiting:      new(waitingRoom),
 	}, nil
 }
 
