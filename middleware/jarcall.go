@@ -65,8 +65,8 @@ type jarCall struct {
 	// The jar's lock guards these.
 	stage responseStage
 	taken []cookie // the cookies of that stage
-	// displaced means that the call started a session, and the jar kept another call's instead.
-	displaced bool
+	// started means that the call left with no token, and was given one.
+	started bool
 
 	// failure is set if the jar fails a call that the server did not.
 	failure atomic.Pointer[error]
@@ -123,7 +123,7 @@ func (c *jarCall) admit(ctx context.Context, next *nextHop) (outgoing, error) {
 	h, to := j.hostOf(next)
 	// A call that overtook the action which starts a session could start a
 	// second one, and lose the first.
-	starting := h.actionRunning() && (h.token == "" || h.state != sessionLive)
+	starting := h.actionRunning() && (h.token == "" || h.actionIsFirst || h.state != sessionLive)
 	restores := c.kind == callInSession || c.kind == callGetOptions
 	if c.kind != callAction && (starting || restores && h.state == sessionRestoreDue) {
 		j.mu.Unlock()
@@ -135,6 +135,7 @@ func (c *jarCall) admit(ctx context.Context, next *nextHop) (outgoing, error) {
 			err = j.restoreIfDue(ctx, h, next)
 		}
 		j.mu.Lock()
+		h.actionIsFirst = false
 		h.unlockActions() // under the jar's lock, so that the next action gets a later number
 		if err != nil {
 			j.mu.Unlock()
@@ -145,6 +146,9 @@ func (c *jarCall) admit(ctx context.Context, next *nextHop) (outgoing, error) {
 	defer j.mu.Unlock()
 	if c.kind == callInSession && j.holds(h) {
 		return outgoing{}, h.refusal()
+	}
+	if c.kind == callAction {
+		h.actionIsFirst = h.token == ""
 	}
 	j.latestCall++
 	h.latestCall = j.latestCall

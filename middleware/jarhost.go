@@ -32,6 +32,11 @@ type host struct {
 	outgoing
 	sessionRecord
 
+	start sessionStart
+	// actionIsFirst means, while an action runs, that it left with no token. Its
+	// session may yet displace one that another call has started meanwhile.
+	actionIsFirst bool
+
 	latestCall   uint64 // the number of the latest call to this host
 	droppedAfter uint64 // calls up to this number belong to a session that the jar has dropped
 	outsideTable bool   // the jar has no room for this host, so it can keep no cookie
@@ -39,6 +44,12 @@ type host struct {
 	shared    bool            // Jar.Share has named it
 	locations map[string]bool // the addresses that borrow its cookies
 	issuer    string          // the target that set the current token
+}
+
+// A sessionStart is how the session that a jar has kept came to be.
+type sessionStart struct {
+	call   uint64 // the number of the call that started it
+	pinned bool   // the server has said that it was for a transaction or the like
 }
 
 // outgoing is what a request needs to know of a host's cookies. host.refresh

@@ -24,7 +24,7 @@ const (
 )
 
 var errSecondSession = status.Error(codes.Aborted, "middleware: this call and another each started a session, and the jar kept the other's. "+
-	"The transaction or other state that this call made is out of reach, so make it again")
+	"The options, transaction or other state that this call made are out of reach, so make the call again")
 
 // take keeps the cookies of a response that has got as far as stage, and notes
 // any loss that it shows. Each stage is taken once, by whichever goroutine comes
@@ -54,7 +54,17 @@ func (c *jarCall) take(stage responseStage, header, trailer metadata.MD, end err
 	if refused {
 		c.reportLoss()
 	}
-	if c.displaced && len(trailer[flightmsg.PinnedTrailer]) > 0 {
+	if c.started && len(header[flightmsg.PinnedKey])+len(trailer[flightmsg.PinnedKey]) > 0 {
+		c.notePin()
+	}
+}
+
+// notePin deals with a call that has started a session for a transaction or the
+// like. Either the jar keeps that session, or the call fails. The jar must be locked.
+func (c *jarCall) notePin() {
+	if c.host.start.call == c.number {
+		c.host.start.pinned = true
+	} else {
 		c.failure.Store(&errSecondSession)
 	}
 }
@@ -66,13 +76,16 @@ func (c *jarCall) keep(cookies []cookie, refused bool) {
 	for _, in := range cookies {
 		in.setBy, in.setAfter = c.number, j.latestCall
 		in.byAction, in.byRefusal = c.kind == callAction, refused && in.isRemoval()
+		c.started = c.started || in.isToken() && c.token == ""
 		switch {
 		case in.isToken() && slices.ContainsFunc(c.taken, func(e cookie) bool { return e.pair == in.pair }):
 			// The trailers only repeat the headers, and later calls may have built on those.
-		case in.session && c.token == "" && c.kind != callAction && h.hasTokenBesides(c.number):
-			// This call left with no session. The one that it started must not
-			// displace a session that other calls have begun to use.
-			c.displaced = true
+		case in.session && c.token == "" && (c.kind != callAction || h.start.pinned) && h.hasTokenBesides(c.number):
+			// This call left with no session. The one that it started must not displace a session that
+			// other calls have begun to use. A set's does, to keep its options, unless the other has a pin.
+			if c.kind == callAction && c.started {
+				c.failure.Store(&errSecondSession)
+			}
 		case in.session && in.isRemoval() && h.isBorrower(c.to):
 			// A data node may not know a session that is alive on the planner.
 		case in.isToken():
@@ -106,6 +119,8 @@ func (c *jarCall) takeToken(in cookie) {
 	}
 	h.changedAfter, h.issuer = j.latestCall, c.to.target
 	switch {
+	case c.token == "" && h.start.call != c.number:
+		h.start = sessionStart{call: c.number}
 	case otherSession && c.kind == callLogin:
 		// The new session is the login, so it stays, but it lacks the options.
 		h.noteLoss(c.token)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"github.com/flightsession/flightsession/internal/record"
 )
@@ -18,4 +19,17 @@ func (c *Call) BeginGuest(ctx context.Context) (*Call, error) {
 // else the one that it began under. The pin may have been given up since.
 func (c *Call) PinCountedOn(name string) record.Pin {
 	return c.m.registry.Values.PinCountedOn(c.live(), name)
+}
+
+// LatestPin returns the pin of the named resource, without relying on a ticket's
+// snapshot where it need not. It must if the session is stateless and its token has not come.
+func (c *Call) LatestPin(ctx context.Context, name string) (pin record.Pin, err error) {
+	err = c.source.asOwner(ctx, c, func(owner *Call) error {
+		pin = owner.Session().Pin(name)
+		return nil
+	})
+	if errors.Is(err, errNoToken) {
+		return c.Session().Pin(name), nil
+	}
+	return pin, err
 }

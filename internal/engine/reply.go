@@ -27,7 +27,8 @@ type Change struct {
 // A reply holds a call's change until the headers leave. gRPC can add to headers
 // but not replace them, so waiting is what gives many writes one cookie.
 type reply struct {
-	state atomic.Int32 // empty, pending or flushed
+	state      atomic.Int32 // empty, pending or flushed
+	expectsPin atomic.Bool  // see [Call.ExpectPin]
 
 	mu       sync.Mutex
 	change   Change
@@ -111,6 +112,7 @@ func (r *reply) flush(c *Call) (trailer metadata.MD, late bool) {
 		r.rendered = c.request.Render(r.change)
 		if (r.late || !r.spare) && grpc.SetHeader(c.Parent, r.rendered) == nil {
 			r.late = false
+			c.announcePin(grpc.SetHeader)
 		}
 	}
 	return r.rendered, r.late
@@ -144,9 +146,18 @@ func (c *Call) sendTrailers() {
 	if trailer, late := c.reply.flush(c); trailer != nil && grpc.SetTrailer(c.Parent, trailer) == nil && late {
 		c.emit(c.Parent, event.Event{Kind: event.LateCookie}, c.Session())
 	}
-	// A jar keeps only one of two sessions that start at once, and must learn if the other mattered.
-	if !c.BroughtSession() && c.Session().HasPinInForce() {
-		_ = grpc.SetTrailer(c.Parent, metadata.MD{flightmsg.PinnedTrailer: {"true"}})
+	c.announcePin(grpc.SetTrailer)
+}
+
+// ExpectPin says that a later call, such as a ticket's DoGet, will pin something in
+// the session that this call has started.
+func (c *Call) ExpectPin() { c.reply.expectsPin.Store(true) }
+
+// announcePin tells the client if the call has started a session for pinned state. A jar
+// keeps only one of two sessions that start at once, and must learn if the other mattered.
+func (c *Call) announcePin(send func(context.Context, metadata.MD) error) {
+	if !c.BroughtSession() && (c.reply.expectsPin.Load() || c.Session().HasPinInForce()) {
+		_ = send(c.Parent, metadata.MD{flightmsg.PinnedKey: {"true"}})
 	}
 }
 

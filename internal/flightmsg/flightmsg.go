@@ -54,9 +54,9 @@ func IsFreeHeader(name string) bool {
 // RenewFlightEndpoint is the action that asks for an endpoint to last longer.
 const RenewFlightEndpoint = "RenewFlightEndpoint"
 
-// PinnedTrailer is the key of a trailer which says that a call has started a
-// session and left a transaction or other pinned state in it.
-const PinnedTrailer = "flight-session-pinned"
+// PinnedKey, in a response's headers or trailers, says that the call has started
+// a session for a transaction or other pinned state.
+const PinnedKey = "flight-session-pinned"
 
 // The session actions.
 const (

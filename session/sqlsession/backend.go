@@ -40,6 +40,9 @@ type backend struct {
 // isPinned reports whether it holds anything that its user would miss.
 func (b *backend) isPinned() bool { return b.inTransaction || b.hasState }
 
+// mayHaveState reports whether it has temp objects, locks or settings, or its open transaction may have made some.
+func (b *backend) mayHaveState() bool { return b.hasState || b.pending.Has(sqltext.MayKeep) }
+
 // freshFor is how long the check that came before a description still stands
 // for the run that follows it. A connection can die just after any check.
 const freshFor = 2 * time.Millisecond

@@ -32,7 +32,9 @@ func (p *Pool) identify(ctx context.Context) (who caller, err error) {
 	return who, nil
 }
 
-func (p *Pool) startSession(ctx context.Context) (caller, error) {
+// startSession starts one for a statement that is going to make state, now or when its ticket is fetched.
+func (p *Pool) startSession(ctx context.Context, who caller) (caller, error) {
+	who.call.ExpectPin()
 	if _, err := p.seats.Get(ctx); err != nil {
 		return caller{}, err
 	}

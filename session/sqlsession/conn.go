@@ -28,6 +28,7 @@ type Conn struct {
 	// A statement is inside its seat's transaction, or outside it, or there is none.
 	inside, outside bool
 	transactionID   string // of the one that it is inside
+	unplaced        bool   // It came with no session and no transaction, to a pool with StartSessions.
 	lostRollback    bool   // It rolls back a transaction that is gone.
 	failed          bool   // It is known to have failed.
 

@@ -44,10 +44,8 @@ func (p *Pool) lend(ctx context.Context, st Statement, why purpose) (_ *Conn, er
 func (c *Conn) enterSeat(ctx context.Context, p *Pool, who caller) (err error) {
 	st := &c.statement
 	mayStart := p.StartSessions && !who.call.BroughtSession() && (c.purpose == toRun || c.purpose == toPromise)
-	if mayStart && len(st.Transaction) == 0 && !st.plan.RolledBack {
-		if st.plan.RolledBack, err = p.checkUnansweredBegin(ctx, who, c.effect); err != nil {
-			return err
-		}
+	if c.unplaced = mayStart && len(st.Transaction) == 0; c.unplaced && !st.plan.RolledBack && c.effect.Has(sqltext.IsRollback) {
+		st.plan.RolledBack = p.rollBackUnanswered(originOf(ctx, who))
 	}
 	if st.plan.RolledBack && c.effect.Has(sqltext.IsRollback) { // The session may have a new transaction by now.
 		c.visit = &visit{Pool: p, ctx: ctx, who: who}
@@ -55,7 +53,7 @@ func (c *Conn) enterSeat(ctx context.Context, p *Pool, who caller) (err error) {
 	}
 	starts := mayStart && needsSession(c.effect, *st)
 	if starts {
-		if who, err = p.startSession(ctx); err != nil {
+		if who, err = p.startSession(ctx, who); err != nil {
 			return err
 		}
 	}
@@ -84,6 +82,10 @@ func needsSession(e sqltext.Effect, st Statement) bool {
 // can mean no transaction but the session's.
 func onlyEnds(e sqltext.Effect) bool { return e.Has(sqltext.OnlyControls) && e.Has(sqltext.Ends) }
 
+func mayCommit(e sqltext.Effect) bool {
+	return e.Has(sqltext.Ends|sqltext.Releases) && !e.Has(sqltext.IsRollback)
+}
+
 // abandon undoes a loan that could not be made.
 func (c *Conn) abandon() {
 	v := c.visit
@@ -102,6 +104,11 @@ func (c *Conn) prepare() error {
 	if c.effect.Has(sqltext.IsRollback) && (c.statement.plan.RolledBack || !v.outside && v.transactionLoss() != nil) {
 		return c.prepareLostRollback()
 	}
+	if c.inside && c.purpose == toRun && mayCommit(c.effect) {
+		if err := v.confirmTransaction(); err != nil {
+			return err
+		}
+	}
 	if err := v.loss(); err != nil {
 		return err
 	}
@@ -109,7 +116,7 @@ func (c *Conn) prepare() error {
 		return errSecondTransaction
 	}
 	options := v.options()
-	if c.outside && user.tx.started && !user.backend.hasState && !user.backend.pending.Has(sqltext.MayKeep) {
+	if c.outside && user.tx.started && (c.statement.plan.NeedsNoState || !user.backend.mayHaveState()) {
 		v.leave() // Any other connection will do.
 	}
 	if err := c.findBackend(user); err != nil {
@@ -227,6 +234,8 @@ func (c *Conn) followCode() error {
 func (c *Conn) admit(user *seat) error {
 	v, b, e := c.visit, c.backend, c.effect
 	switch {
+	case c.unplaced && !c.inside && (e.Has(sqltext.Writes) || mayCommit(e)) && v.unanswered.has(originOf(v.ctx, v.who)):
+		return errUnansweredBegin
 	case !v.own && needsSession(e, c.statement):
 		return v.cannotKeep("makes a transaction, temp objects, locks or settings, and was not run")
 	case !v.own && v.seat != nil && e.Has(sqltext.Outlasts) && !e.Has(sqltext.Hides):

@@ -239,33 +239,51 @@ func TestCallsWithNoCookieKeepASessionsTransactionAliveAndEndIt(t *testing.T) {
 	s.want("SELECT 1", "1")
 }
 
-func TestAJarFailsTheFirstCallWhoseTransactionItCannotKeep(t *testing.T) {
+func TestAnOldCopyOfTheSessionCannotCommitWhatAnotherReplicaRolledBack(t *testing.T) {
 	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
-		s := c.start(&sqlsession.Pool{StartSessions: true}).newcomer()
-		begin := s.paused(func(ctx context.Context) error { return failure(s.pool.Exec(ctx, s.statement("BEGIN"))) })
-		pinsNothing := s.paused(func(ctx context.Context) error {
-			return session.Update(ctx, func(state *session.State) error {
-				state.SetData("visited", session.NewValue(true))
-				return nil
-			})
-		})
-		s.run("CREATE TEMP TABLE a (n INT)")
-		ft.WantCode(t, begin(), codes.Aborted, "each started a session")
-		ft.OK(t, pinsNothing())
-		s.want("SELECT count(*) FROM a", "0")
+		one, two := c.start(&sqlsession.Pool{}), c.start(&sqlsession.Pool{})
+		s := one.session()
+		tx := s.begin()
+		tx.run("INSERT INTO t VALUES (1)")
+		fetch := ft.Must(tx.plan("COMMIT"))
+		ft.OK(t, tx.at(two).rollback())
+		wantLost(t, failure(fetch(tx)))
+		s.run("INSERT INTO t VALUES (2)")
+		if !c.cfg.Stateless { // There, only the cookie has the news.
+			tx = s.begin()
+			tx.run("INSERT INTO t VALUES (3)")
+			ft.OK(t, tx.at(two).rollback())
+			wantLost(t, one.jarless().naming(tx.tx).commit())
+			s.want("SELECT n FROM t", "2")
+		}
+		ft.Equal(t, c.stored(), "2")
 	})
 }
 
-func TestWithNoJarAWriteAfterBeginIsRefusedUntilARollback(t *testing.T) {
-	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
-		r := c.start(&sqlsession.Pool{StartSessions: true})
-		s := r.jarless()
-		s.run("BEGIN IMMEDIATE")
-		ft.WantCode(t, s.exec("INSERT INTO t VALUES (1)"), codes.FailedPrecondition, "no session cookie came")
-		ft.WantCode(t, failure(s.plan("INSERT INTO t VALUES (1) RETURNING n")), codes.FailedPrecondition)
-		s.want("SELECT count(*) FROM t", "0")
-		s.run("ROLLBACK", "INSERT INTO t VALUES (2)", "BEGIN")
-		r.jarless().run("INSERT INTO t VALUES (3)")
-		ft.Equal(t, c.stored(), "2 3")
+func TestAQueryTicketStaysOutOfALaterTransactionThatHasTempObjects(t *testing.T) {
+	bothEnginesAndModes(t, func(t *testing.T, c *cluster) {
+		s := c.start(&sqlsession.Pool{}).session()
+		count, failing := ft.Must(s.plan("SELECT count(*) FROM t")), ft.Must(s.plan("SELECT nothing FROM t"))
+		s.run("BEGIN", "INSERT INTO t VALUES (1)", "CREATE TEMP TABLE a (n INT)")
+		ft.Equal(t, ft.Must(count(s)), "0")
+		ft.WantError(t, failure(failing(s)), "nothing")
+		s.run("COMMIT")
+		ft.Equal(t, c.stored(), "1")
 	})
+}
+
+func TestAnUnfetchedTicketKeepsNoPinBehindATransactionThatTimesOut(t *testing.T) {
+	t.Parallel()
+	for _, work := range []string{"SELECT 1", "CREATE TEMP TABLE b (n INT)"} {
+		t.Run(work, func(t *testing.T) {
+			t.Parallel()
+			c := newCluster(t, newSQLite(t), ft.Config{Session: session.Config{CheckInterval: 100 * time.Millisecond}})
+			s := c.start(&sqlsession.Pool{PinnedTimeout: 3 * time.Second, TransactionTimeout: 2 * time.Second}).session()
+			ft.Must(s.plan("CREATE TEMP TABLE a (n INT)"))
+			s.run("BEGIN", work)
+			time.Sleep(4 * time.Second)
+			s.run("ROLLBACK")
+			s.want("SELECT 1", "1")
+		})
+	}
 }

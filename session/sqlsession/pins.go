@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/flightsession/flightsession/internal/engine"
 	"github.com/flightsession/flightsession/session"
 	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
 )
@@ -46,32 +47,47 @@ func (v *visit) promise(id string) {
 	}
 	s.promises[id] = time.AfterFunc(min(promiseLifetime, p.pinnedTimeout()/2), func() {
 		s.turn <- struct{}{}
-		late := &visit{Pool: p, ctx: context.Background(), seat: s}
-		defer late.leave()
-		if s.endPromise(id) && s.backend == nil {
-			late.becomeGuest(planner)
-		}
+		s.endPromise(id)
+		p.yieldAfterTimeout(s, planner)
 	})
 }
 
-// endPromise reports whether the seat had a promise with that id.
-func (s *seat) endPromise(id string) bool {
-	timer, found := s.promises[id]
-	if found {
+// yieldAfterTimeout yields a turn that no call has. First it gives up the seat's
+// pin, in the name of an earlier call, if a timeout has left that with nothing to stand for.
+func (p *Pool) yieldAfterTimeout(s *seat, earlier *engine.Call) {
+	if !s.hasNeedlessPin() {
+		s.yield()
+		return
+	}
+	late := &visit{Pool: p, ctx: context.Background(), seat: s}
+	defer late.leave()
+	late.becomeGuest(earlier)
+}
+
+func (s *seat) hasNeedlessPin() bool {
+	return s.pinned && (s.backend == nil || !s.backend.mayHaveState()) && len(s.promises) == 0 && s.lost == ""
+}
+
+func (s *seat) endPromise(id string) {
+	if timer, found := s.promises[id]; found {
 		timer.Stop()
 		delete(s.promises, id)
 	}
-	return found
 }
 
 // pinTransaction gives tx a pin of its own, and ties its id to that pin. So a
 // replica that does not have tx can tell that id from those of earlier transactions.
-func (v *visit) pinTransaction(tx *transaction) error {
+func (v *visit) pinTransaction(tx *transaction) (err error) {
 	if v.pin != nil && v.pin.pinned.Load() {
 		v.unpinTransaction(v.ctx)
 	}
 	if err := v.pins.Pin(v.ctx); err != nil {
 		return err
+	}
+	if v.pin == nil { // It was missing when the visit began.
+		if v.pin, err = v.pins.Get(v.ctx); err != nil {
+			return err
+		}
 	}
 	v.pin.pinned.Store(true)
 	v.pin.seat.Store(v.seat)
@@ -104,6 +120,23 @@ func (v *visit) isSessionsTransaction(id []byte) bool {
 	}
 	return v.transactionMissing &&
 		(strings.HasSuffix(string(id), pinSuffix(pin.Number)) || v.who.Data(v.pins.Name) == adoptionNote(string(id), pin.Number))
+}
+
+// confirmTransaction comes before a commit. A ticket, or a call with no cookie, has an
+// old copy of the session, which cannot show a rollback that another replica has since taken.
+func (v *visit) confirmTransaction() error {
+	s, call := v.seat, v.guest
+	if v.own {
+		call = v.who.call
+	}
+	if call == nil || s.tx == nil {
+		return nil
+	}
+	pin, err := call.LatestPin(v.ctx, v.pins.Name)
+	if err == nil && (pin.Number > s.tx.pinNumber || pin.Number == s.tx.pinNumber && !pin.InForce()) {
+		v.loseTransaction(v.ctx, s, "the client has rolled it back on another replica")
+	}
+	return err
 }
 
 // noteFlightTransaction remembers that Flight SQL began the seat's transaction.
@@ -150,7 +183,7 @@ func (v *visit) releasePins(ctx context.Context) {
 	case s.tx != nil && s.tx.lost != "":
 		v.pins.Discard(ctx)
 	}
-	if s.pinned && s.backend == nil && len(s.promises) == 0 && s.lost == "" {
+	if s.hasNeedlessPin() {
 		_ = unpin(ctx, &v.seats)
 		s.pinned = false
 	}

@@ -49,7 +49,7 @@ func (p *Pool) Prepare(ctx context.Context, st Statement, parameters int) (handl
 	}
 	e := p.read(st.SQL)
 	if who.ID == "" && needsSession(e, st) {
-		if who, err = p.startSession(ctx); err != nil {
+		if who, err = p.startSession(ctx, who); err != nil {
 			return nil, err
 		}
 	}

@@ -7,7 +7,6 @@ import (
 
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/session"
-	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
 )
 
 // A seat is what one session has of the pool in this process. A transaction
@@ -53,11 +52,14 @@ func (p *Pool) declareResources() {
 	p.seats = session.Resource[*seat]{
 		Name: p.resourceName("SQL connection"), IdleTimeout: unpinnedLifetime + p.transactionTimeout(), PinnedTimeout: p.pinnedTimeout(),
 		Open: func(context.Context) (*seat, error) { return newSeat(), nil },
-		Close: func(ctx context.Context, s *seat, _ session.Reason) error {
+		Close: func(ctx context.Context, s *seat, why session.Reason) error {
 			s.turn <- struct{}{}
 			defer s.yield()
 			p.strays.remove(s)
 			p.lose(ctx, s, elsewhere)
+			if why != session.ReasonClosed { // Its client may still believe in an unanswered BEGIN, so that stays listed.
+				s.begunFrom = nil
+			}
 			p.endTransaction(s)
 			p.backends.disown(s)
 			for id := range s.promises {
@@ -77,10 +79,11 @@ func (p *Pool) declareResources() {
 			// The call that has the turn may be the one that is waiting for this Close.
 			go func() {
 				s.turn <- struct{}{}
-				defer s.yield()
 				if s.tx == nil || s.tx.pin != pin {
+					s.yield()
 					return
 				}
+				defer p.yieldAfterTimeout(s, s.tx.pinner)
 				if why == session.ReasonIdle {
 					p.loseTransaction(ctx, s, p.idleTooLong())
 				} else {
@@ -135,7 +138,7 @@ func (p *Pool) giveBack(s *seat) {
 // lose closes the seat's backend, and notes the loss of all that was in it.
 func (p *Pool) lose(ctx context.Context, s *seat, why string) {
 	if b := s.backend; b != nil {
-		if s.pinned && s.lost == "" && (b.hasState || b.pending.Has(sqltext.MayKeep)) {
+		if s.pinned && s.lost == "" && b.mayHaveState() {
 			s.lost = why
 		}
 		s.backend = nil

@@ -39,7 +39,7 @@ func (p *Pool) Ticket(ctx context.Context, st Statement) ([]byte, error) {
 	}
 	ticket := storedTicket{plan: plan{Outside: true, NeedsNoState: true}}
 	e, known := p.effectIfKnown(st.SQL)
-	if !known || len(st.Transaction) > 0 || e.Has(sqltext.MayKeep|sqltext.Opens|sqltext.Writes) || st.SQL != "" && p.hasPins(who) {
+	if !known || len(st.Transaction) > 0 || e.Has(sqltext.MayKeep|sqltext.Controls|sqltext.Writes) || st.SQL != "" && p.hasPins(who) {
 		st.plan = plan{ID: rand.Text()}
 		c, err := p.lend(ctx, st, toPromise)
 		if err != nil {
@@ -47,7 +47,7 @@ func (p *Pool) Ticket(ctx context.Context, st Statement) ([]byte, error) {
 		}
 		ticket.plan = plan{
 			ID: st.plan.ID, Outside: !c.inside && len(st.Transaction) == 0, RolledBack: c.lostRollback,
-			NeedsNoState: !c.backend.hasState && !c.backend.pending.Has(sqltext.MayKeep),
+			NeedsNoState: !c.backend.mayHaveState(),
 		}
 		e, _ = c.effect, c.Close() // It fails only after a statement.
 		if c.inside && e.Has(sqltext.Writes|sqltext.Ends|sqltext.RollsBack|sqltext.OnlyControls) {

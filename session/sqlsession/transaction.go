@@ -105,7 +105,11 @@ func (p *Pool) End(ctx context.Context, id []byte, commit bool) error {
 	}
 	defer v.leave()
 	v.checkBackend()
-	if !commit && v.transactionLoss() != nil {
+	if commit {
+		if err := v.confirmTransaction(); err != nil {
+			return err
+		}
+	} else if v.transactionLoss() != nil {
 		return v.clearTransactionLoss()
 	}
 	if err := v.loss(); err != nil {

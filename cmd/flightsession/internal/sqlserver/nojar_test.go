@@ -90,14 +90,13 @@ func TestARefusalForWantOfASessionSaysThatNoCookieCame(t *testing.T) {
 	owner.sql.Client = cookieless.Client.Client
 	ft.WantCode(t, failure(prepared.Execute(owner.Ctx)), codes.NotFound, "no session cookie", "with_cookie_middleware")
 
-	for made, used := range map[string]string{"BEGIN": "COMMIT", "CREATE TEMP TABLE mine (x)": "DELETE FROM mine"} {
-		cookieless := s.dial()
-		ft.OK(t, cookieless.exec(made))
-		ft.WantCode(t, cookieless.exec(used), codes.InvalidArgument, "no session cookie", "with_cookie_middleware")
-	}
+	ft.OK(t, cookieless.exec("CREATE TEMP TABLE mine (x)"))
+	ft.WantCode(t, cookieless.exec("DELETE FROM mine"), codes.InvalidArgument, "no session cookie", "with_cookie_middleware")
 
 	ft.OK(t, cookieless.exec("BEGIN"))
-	ft.WantCode(t, cookieless.exec("DELETE FROM orders"), codes.FailedPrecondition, "no session cookie", "ROLLBACK")
+	for _, text := range []string{"DELETE FROM orders", "COMMIT"} {
+		ft.WantCode(t, cookieless.exec(text), codes.FailedPrecondition, "no session cookie", "with_cookie_middleware", "ROLLBACK")
+	}
 	ft.OK(t, cookieless.exec("ROLLBACK"))
 	cookieless.want(t, count, "12")
 }
