@@ -18,6 +18,7 @@ var (
 	only     = flag.String("only", "", "run only the sections that match this `regexp`")
 	rows     = flag.String("rows", "", "run only these query rows, given as `names` with commas between")
 	alone    = flag.String("profile-row", "", "run the query row with this `name` alone, for -cpuprofile")
+	withID   = flag.Bool("request-id", false, "give every query, the baseline's too, one more header")
 	chart    = flag.String("chart", "", "write the ratios as an SVG chart to this `path`")
 	asWorker = flag.String("worker", "", "for the program's own use")
 	profile  = flag.String("cpuprofile", "", "write a CPU profile to this `path`")

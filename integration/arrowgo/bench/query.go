@@ -102,6 +102,9 @@ func (row queryRow) start() (_ trial, stop func()) {
 			Client: must(flight.NewClientWithMiddleware(addr, nil, chain, plaintext)),
 			ctx:    metadata.AppendToOutgoingContext(context.Background(), "authorization", "Bearer "+users[i]),
 		}
+		if *withID {
+			clients[i].ctx = metadata.AppendToOutgoingContext(clients[i].ctx, "x-request-id", "bench")
+		}
 		if row.name == cookieAlone {
 			clients[i].ctx = metadata.AppendToOutgoingContext(clients[i].ctx, "cookie", sampleCookie)
 		}
