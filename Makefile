@@ -15,7 +15,7 @@ test:
 
 race:
 	go test -race -short ./session ./middleware ./flightsql ./cmd/flightsession/internal/sqlserver ./internal/testkit/model
-	go test -race -run 'ManySessions|Overlap' ./session/sqlsession
+	go test -race -run 'ManySessions|Overlap|Displace|Unanswered' ./session/sqlsession
 
 vet:
 	go vet ./...

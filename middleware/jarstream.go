@@ -55,7 +55,7 @@ func (s *jarStream) open(ctx context.Context, desc *grpc.StreamDesc, method stri
 	if err != nil {
 		return err
 	}
-	if s.jar.HoldOnLoss && sessionID(s.token) != "" {
+	if s.token == "" || s.jar.HoldOnLoss && sessionID(s.token) != "" {
 		ctx, s.cancel = context.WithCancel(ctx)
 	}
 	opts := append(append(s.opts[:0], next.opts...), &s.jarCall, grpc.OnFinish(s.onFinish))
@@ -117,8 +117,8 @@ func (s *jarStream) Header() (metadata.MD, error) {
 func (s *jarStream) RecvMsg(m any) error {
 	err := s.ClientStream.RecvMsg(m)
 	if err == nil && !s.sawHeader.Load() {
-		_, err = s.Header()
-		if err != nil {
+		if _, err = s.Header(); err != nil {
+			s.awaitCancellation(m)
 			return err
 		}
 	}
@@ -126,4 +126,12 @@ func (s *jarStream) RecvMsg(m any) error {
 		s.takeAll(err)
 	}
 	return s.outcome(err)
+}
+
+// awaitCancellation reads a stream that the jar has cancelled to its end. Otherwise gRPC
+// would fill in the caller's grpc.Header and grpc.Trailer after the call had returned.
+func (s *jarStream) awaitCancellation(m any) {
+	for ended := s.cancel == nil; !ended; {
+		ended = s.ClientStream.RecvMsg(m) != nil
+	}
 }
