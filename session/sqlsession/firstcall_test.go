@@ -5,6 +5,7 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -91,18 +92,23 @@ func TestAJarFailsTheFirstCallWhoseTransactionItCannotKeep(t *testing.T) {
 }
 
 // Arrow's ExecuteUpdate reads one message, and so never sees the trailers.
-func TestADisplacedBeginFailsAtItsFirstMessage(t *testing.T) {
+func TestADisplacedBeginFailsAtItsFirstMessageAndIsCancelled(t *testing.T) {
 	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
 		g := c.gateFirst("DoAction")
 		s := c.start(&sqlsession.Pool{StartSessions: true}).newcomer()
+		var cancelled atomic.Bool
 		beginner := s.Handling(func(stream ft.Stream) error {
-			return cmp.Or(failure(s.pool.Exec(stream.Context(), s.statement("BEGIN"))), stream.Send(nil))
+			err := cmp.Or(failure(s.pool.Exec(stream.Context(), s.statement("BEGIN"))), stream.Send(nil))
+			<-stream.Context().Done()
+			cancelled.Store(true)
+			return err
 		})
 		begin := g.stop(func() error {
 			return failure(ft.Must(beginner.DoAction(beginner.Ctx, &flight.Action{Type: "begin"})).Recv())
 		})
 		s.run("CREATE TEMP TABLE a (n INT)")
 		wantDisplaced(t, begin())
+		ft.Eventually(t, "the handler is cancelled", cancelled.Load)
 	})
 }
 

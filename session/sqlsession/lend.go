@@ -42,6 +42,9 @@ func (p *Pool) lend(ctx context.Context, st Statement, why purpose) (_ *Conn, er
 
 // enterSeat begins the loan's visit. It starts a session if the statement needs one and may have it.
 func (c *Conn) enterSeat(ctx context.Context, p *Pool, who caller) (err error) {
+	if p.StartSessions && who.keepsCookies() {
+		p.unanswered.noteCookie(originOf(ctx, who))
+	}
 	st := &c.statement
 	mayStart := p.StartSessions && !who.call.BroughtSession() && (c.purpose == toRun || c.purpose == toPromise)
 	if c.unplaced = mayStart && len(st.Transaction) == 0; c.unplaced && !st.plan.RolledBack && c.effect.Has(sqltext.IsRollback) {
@@ -116,8 +119,10 @@ func (c *Conn) prepare() error {
 		return errSecondTransaction
 	}
 	options := v.options()
-	if c.outside && user.tx.started && (c.statement.plan.NeedsNoState || !user.backend.mayHaveState()) {
-		v.leave() // Any other connection will do.
+	if c.outside && user.tx.started {
+		if err := c.avoidTransaction(); err != nil {
+			return err
+		}
 	}
 	if err := c.findBackend(user); err != nil {
 		return err
@@ -160,6 +165,18 @@ func (c *Conn) place() {
 	if c.outside && time.Since(s.tx.used) > v.transactionTimeout() {
 		v.loseTransaction(v.ctx, s, v.idleTooLong())
 	}
+}
+
+// avoidTransaction takes a statement that is outside its seat's transaction off
+// the seat's backend, unless it needs the temp objects or settings there.
+func (c *Conn) avoidTransaction() error {
+	switch b, plannedClean := c.visit.seat.backend, c.statement.plan.NeedsNoState; {
+	case plannedClean && b.hasState: // Neither that connection nor another would do what the client meant.
+		return refusal("since the query was planned, its session has made temp objects or settings and then begun a transaction; run it again")
+	case plannedClean || !b.mayHaveState():
+		c.visit.leave()
+	}
+	return nil
 }
 
 // leaveSeatIfUnneeded lets the session's other calls go on, with other

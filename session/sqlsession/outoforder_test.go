@@ -287,3 +287,28 @@ func TestAnUnfetchedTicketKeepsNoPinBehindATransactionThatTimesOut(t *testing.T)
 		})
 	}
 }
+
+func TestATicketIsRefusedIfALaterTransactionHasTheStateThatItMayNeed(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		s := c.start(&sqlsession.Pool{}).session()
+		create, insert := ft.Must(s.plan("CREATE TEMP TABLE t (n INT)")), ft.Must(s.plan("INSERT INTO t VALUES (1) RETURNING n"))
+		ft.Must(create(s))
+		s.run("BEGIN")
+		ft.WantCode(t, failure(insert(s)), codes.FailedPrecondition, "run it again")
+		ft.Equal(t, c.stored(), "")
+	})
+}
+
+func TestAfterANewLoginACommitNeedsTheCookie(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	r := c.start(&sqlsession.Pool{})
+	tx := r.session().begin()
+	tx.run("INSERT INTO t VALUES (1)")
+	ft.OK(t, tx.Do(ft.Renewing("")).Err)
+	tx.want("SELECT n FROM t", "1")
+	ft.WantCode(t, r.jarless().naming(tx.tx).commit(), codes.FailedPrecondition, "new login")
+	ft.Equal(t, c.stored(), "")
+	ft.OK(t, tx.commit())
+	ft.Equal(t, c.stored(), "1")
+}

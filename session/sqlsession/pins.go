@@ -129,8 +129,11 @@ func (v *visit) confirmTransaction() error {
 	if v.own {
 		call = v.who.call
 	}
-	if call == nil || s.tx == nil {
+	switch {
+	case s.lone || s.tx == nil || s.tx.lost != "":
 		return nil
+	case call == nil:
+		return refusal("the transaction's session has ended or has a new login, so only a call with its cookie can commit")
 	}
 	pin, err := call.LatestPin(v.ctx, v.pins.Name)
 	if err == nil && (pin.Number > s.tx.pinNumber || pin.Number == s.tx.pinNumber && !pin.InForce()) {

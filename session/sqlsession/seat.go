@@ -56,10 +56,10 @@ func (p *Pool) declareResources() {
 			s.turn <- struct{}{}
 			defer s.yield()
 			p.strays.remove(s)
-			p.lose(ctx, s, elsewhere)
-			if why != session.ReasonClosed { // Its client may still believe in an unanswered BEGIN, so that stays listed.
-				s.begunFrom = nil
+			if why != session.ReasonClosed {
+				p.unanswered.outlast(s)
 			}
+			p.lose(ctx, s, elsewhere)
 			p.endTransaction(s)
 			p.backends.disown(s)
 			for id := range s.promises {

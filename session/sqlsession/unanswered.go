@@ -4,7 +4,6 @@ import (
 	"container/list"
 	"context"
 	"net"
-	"slices"
 	"sync"
 
 	"google.golang.org/grpc/peer"
@@ -26,33 +25,35 @@ type origin struct {
 func originOf(ctx context.Context, who caller) origin {
 	from := origin{principal: who.Principal}
 	if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {
-		switch p.Addr.(type) {
-		case *net.TCPAddr, *net.UnixAddr:
-			// Each connection has its own pointer, but may have the address of another.
+		if _, unnamed := p.Addr.(*net.UnixAddr); unnamed { // Only the pointer tells one such connection from another.
 			from.connection = p.Addr
-		default:
+		} else {
 			from.connection = p.Addr.String()
 		}
 	}
 	return from
 }
 
-// These bound what is remembered, since nothing reports that a network connection has closed.
-const (
-	maxUnansweredOrigins = 10_000
-	maxUnansweredSeats   = 8 // of one origin
-)
+// maxUnansweredOrigins bounds what is remembered, since nothing reports that a network connection has closed.
+const maxUnansweredOrigins = 10_000
 
-// unansweredBegins has, for each origin, the unclaimed seats in which it has begun a SQL transaction.
+// unansweredBegins lists the origins that have begun a SQL transaction in a session that is unclaimed.
 type unansweredBegins struct {
 	mu       sync.Mutex
-	byOrigin map[origin]*list.Element
-	order    list.List // of *originSeats, the oldest first
+	byOrigin map[origin]*begins
+	order    list.List // of *begins, the oldest first
 }
 
-type originSeats struct {
+// begins are the unanswered BEGINs of one origin.
+type begins struct {
 	from  origin
-	seats []*seat // the oldest first
+	place *list.Element
+	seats map[*seat]bool
+	// outlasted means that the session of another has ended, while its client may still believe in it.
+	outlasted bool
+	// sawCookie means that the origin has sent some cookie since its latest BEGIN. A
+	// client that keeps cookies is told when its session ends, so nothing need outlast that.
+	sawCookie bool
 }
 
 // add lists s, whose turn the caller has.
@@ -60,63 +61,68 @@ func (u *unansweredBegins) add(s *seat, from origin) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.byOrigin == nil {
-		u.byOrigin = map[origin]*list.Element{}
+		u.byOrigin = map[origin]*begins{}
 	}
-	if u.byOrigin[from] == nil {
+	b := u.byOrigin[from]
+	if b == nil {
 		if u.order.Len() >= maxUnansweredOrigins {
-			u.unlist(u.order.Front())
+			u.unlist(u.order.Front().Value.(*begins))
 		}
-		u.byOrigin[from] = u.order.PushBack(&originSeats{from: from})
+		b = &begins{from: from, seats: map[*seat]bool{}}
+		u.byOrigin[from], b.place = b, u.order.PushBack(b)
 	}
-	// The oldest stay, since a client that keeps cookies soon takes its own off the list.
-	if listed := u.byOrigin[from].Value.(*originSeats); len(listed.seats) < maxUnansweredSeats {
-		listed.seats, s.begunFrom = append(listed.seats, s), &from
+	b.seats[s], b.sawCookie, s.begunFrom = true, false, &from
+}
+
+// change runs f on an origin that is listed, and unlists it if that leaves it no BEGIN.
+func (u *unansweredBegins) change(from origin, f func(*begins)) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if b := u.byOrigin[from]; b != nil {
+		if f(b); len(b.seats) == 0 && !b.outlasted {
+			u.unlist(b)
+		}
 	}
+}
+
+func (u *unansweredBegins) unlist(b *begins) {
+	u.order.Remove(b.place)
+	delete(u.byOrigin, b.from)
 }
 
 // remove undoes add, for a caller that has the turn of s.
 func (u *unansweredBegins) remove(s *seat) {
-	if s.begunFrom == nil {
-		return
+	if s.begunFrom != nil {
+		u.change(*s.begunFrom, func(b *begins) { delete(b.seats, s) })
+		s.begunFrom = nil
 	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if e := u.byOrigin[*s.begunFrom]; e != nil {
-		listed := e.Value.(*originSeats)
-		if listed.seats = slices.DeleteFunc(listed.seats, func(other *seat) bool { return other == s }); len(listed.seats) == 0 {
-			u.unlist(e)
-		}
-	}
-	s.begunFrom = nil
 }
 
-func (u *unansweredBegins) has(from origin) bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.byOrigin[from] != nil
-}
-
-// take forgets an origin, and returns its seats.
-func (u *unansweredBegins) take(from origin) []*seat {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if e := u.byOrigin[from]; e != nil {
-		return u.unlist(e).seats
+// outlast keeps the origin of s listed once s, whose session has ended, is removed.
+func (u *unansweredBegins) outlast(s *seat) {
+	if s.begunFrom != nil {
+		u.change(*s.begunFrom, func(b *begins) { b.outlasted = b.outlasted || b.seats[s] && !b.sawCookie })
 	}
-	return nil
 }
 
-func (u *unansweredBegins) unlist(e *list.Element) *originSeats {
-	listed := u.order.Remove(e).(*originSeats)
-	delete(u.byOrigin, listed.from)
+func (u *unansweredBegins) noteCookie(from origin) {
+	u.change(from, func(b *begins) { b.sawCookie, b.outlasted = true, false })
+}
+
+func (u *unansweredBegins) has(from origin) (listed bool) {
+	u.change(from, func(*begins) { listed = true })
 	return listed
 }
 
 // rollBackUnanswered ends the transactions of an origin's unanswered BEGINs, and reports whether it had any.
-func (p *Pool) rollBackUnanswered(from origin) bool {
-	seats := p.unanswered.take(from)
-	for _, s := range seats {
+func (p *Pool) rollBackUnanswered(from origin) (listed bool) {
+	var seats map[*seat]bool
+	p.unanswered.change(from, func(b *begins) {
+		listed, seats = true, b.seats
+		b.seats, b.outlasted = nil, false
+	})
+	for s := range seats {
 		p.evict(s, 0, "a ROLLBACK with no session came over the network connection that began it")
 	}
-	return len(seats) > 0
+	return listed
 }

@@ -2,11 +2,15 @@ package sqlsession_test
 
 import (
 	"context"
+	"net"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/apache/arrow/go/v16/arrow/flight"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/peer"
 
 	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/middleware"
@@ -64,12 +68,18 @@ func TestAnUnansweredBeginOutlastsItsSession(t *testing.T) {
 func TestAnotherClientsCookieAnswersOnlyItsOwnBegin(t *testing.T) {
 	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
 		s := c.start(&sqlsession.Pool{StartSessions: true}).jarless()
-		s.run("BEGIN")
-		for range 10 { // These share the network connection, as they would behind a proxy.
+		var others []client
+		for i := range 20 { // These share the network connection, as they would behind a proxy.
+			if i == 10 {
+				s.run("BEGIN")
+			}
 			other := s
 			begun := other.Do(func(ctx context.Context) error { return failure(s.pool.Exec(ctx, s.statement("BEGIN"))) })
 			cookie, _, _ := strings.Cut(begun.Cookie(), ";")
 			other.Client = other.With("cookie", cookie)
+			others = append(others, other)
+		}
+		for _, other := range others {
 			other.run("COMMIT")
 		}
 		wantUnanswered(t, s.exec("INSERT INTO t VALUES (1)"))
@@ -104,4 +114,40 @@ func TestWithNoJarARollbackSentAsAQueryEndsTheRefusals(t *testing.T) {
 		s.run("INSERT INTO t VALUES (1)")
 		ft.Equal(t, c.stored(), "1")
 	}
+}
+
+func TestAnUnansweredBeginEndsWithItsSessionForAClientThatKeepsCookies(t *testing.T) {
+	t.Parallel()
+	for _, when := range []string{"before the expiry", "after the expiry"} {
+		t.Run(when, func(t *testing.T) {
+			t.Parallel()
+			expiry := session.Config{UnclaimedTimeout: time.Second, CheckInterval: 100 * time.Millisecond}
+			c := newCluster(t, newSQLite(t), ft.Config{Session: expiry})
+			s := c.start(&sqlsession.Pool{StartSessions: true}).newcomer()
+			s.run("BEGIN IMMEDIATE")
+			s.jar.Reset()
+			awaitExpiry := func() {
+				ft.Eventually(t, "the transaction has ended", func() bool { return failure(c.admin.Exec("DELETE FROM t")) == nil })
+			}
+			if when == "after the expiry" {
+				awaitExpiry()
+			}
+			s.Set("name", "x")
+			s.want("SELECT 1", "1")
+			ft.OK(t, s.End().Err)
+			awaitExpiry()
+			ft.Eventually(t, "a write with no session runs", func() bool { return s.exec("INSERT INTO t VALUES (1)") == nil })
+		})
+	}
+}
+
+func TestAnUnansweredBeginIsFoundBehindAnInterceptorThatReplacesThePeer(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	c.cfg.Outer = []flight.ServerMiddleware{{Unary: func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+		return handler(peer.NewContext(ctx, &peer.Peer{Addr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 1}}), req)
+	}}}
+	s := c.start(&sqlsession.Pool{StartSessions: true}).jarless()
+	s.run("BEGIN")
+	wantUnanswered(t, s.exec("INSERT INTO t VALUES (1)"))
 }
