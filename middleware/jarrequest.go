@@ -50,7 +50,7 @@ func (j *Jar) withCookiesAsBefore(ctx context.Context, cookies metadata.MD) cont
 	if md, _ := metadata.FromOutgoingContext(ctx); len(md["cookie"]) > 0 {
 		return withCookies(ctx, cookies)
 	}
-	result := ctx
+	result := ctx // Appending takes no copy, so the result does not go stale if the caller changes its metadata.
 	for _, pair := range ours {
 		result = metadata.AppendToOutgoingContext(result, "cookie", pair)
 	}

@@ -93,8 +93,24 @@ func (u *Use) countsOn() record.Pin {
 	if u.ownPin != nil {
 		return *u.ownPin
 	}
-	if s := u.call.atStart.Load(); s != nil && s.ID == u.call.Session().ID {
-		return s.Pin(u.slot.Name)
+	return u.call.pinAtStart(u.slot.Name)
+}
+
+// PinCountedOn is [Use.countsOn] for the resource of that name, which c need not have used.
+func (vs *Values) PinCountedOn(c *Call, name string) record.Pin {
+	vs.mu.Lock()
+	defer vs.mu.Unlock()
+	for _, u := range c.uses {
+		if u.slot.Name == name && u.ownPin != nil {
+			return *u.ownPin
+		}
+	}
+	return c.pinAtStart(name)
+}
+
+func (c *Call) pinAtStart(name string) record.Pin {
+	if s := c.atStart.Load(); s != nil && s.ID == c.Session().ID {
+		return s.Pin(name)
 	}
 	return record.Pin{}
 }

@@ -261,8 +261,7 @@ func (vs *Values) lockIfReady(u *Use, count *int) (in *instance, unlock func()) 
 	vs.mu.Lock()
 	defer vs.unlock()
 	s := u.slot
-	if s.turn != nil || cmp.Or(u.call.mayUse(), vs.checkPin(u), u.checkHeaders(exactly)) != nil ||
-		s.instance == nil || !vs.matches(s.instance, u.call, exactly) {
+	if s.turn != nil || vs.checkUse(u, exactly) != nil || s.instance == nil || !vs.matches(s.instance, u.call, exactly) {
 		return nil, nil
 	}
 	s.turn, u.asked = u, true
@@ -311,12 +310,17 @@ func (vs *Values) find(u *Use, m match) (in *instance, ready bool, err error) {
 	vs.mu.Lock()
 	defer vs.unlock()
 	u.asked = true
-	if err := u.call.mayUse(); err != nil {
-		return nil, false, err
-	}
-	if err := cmp.Or(vs.checkPin(u), u.checkHeaders(m)); err != nil || u.slot.instance == nil {
+	if err := vs.checkUse(u, m); err != nil || u.slot.instance == nil {
 		return nil, false, err
 	}
 	u.give(u.slot.instance)
 	return u.latest, vs.matches(u.latest, u.call, m), nil
+}
+
+// checkUse returns why u may not have the slot's value, or nil. The caller holds vs.mu.
+func (vs *Values) checkUse(u *Use, m match) error {
+	if err := u.call.mayUse(); err != nil {
+		return err
+	}
+	return cmp.Or(vs.checkPin(u), u.checkHeaders(m))
 }

@@ -29,7 +29,6 @@ type Conn struct {
 	inside, outside bool
 	transactionID   string // of the one that it is inside
 	unplaced        bool   // It came with no session and no transaction, to a pool with StartSessions.
-	lostRollback    bool   // It rolls back a transaction that is gone.
 	failed          bool   // It is known to have failed.
 
 	closing sync.Once

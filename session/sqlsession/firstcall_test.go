@@ -3,76 +3,26 @@ package sqlsession_test
 import (
 	"cmp"
 	"context"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/apache/arrow/go/v16/arrow/flight"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
 	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
-	"github.com/flightsession/flightsession/session"
 	"github.com/flightsession/flightsession/session/sqlsession"
 )
 
 // These tests are about a jar whose first calls each start a session.
-
-// A gate stops the first call of one method ahead of the session middleware.
-type gate struct{ arrived, open chan struct{} }
-
-func (c *cluster) gateFirst(method string) gate {
-	g := gate{make(chan struct{}), make(chan struct{})}
-	first := make(chan struct{}, 1)
-	first <- struct{}{}
-	wait := func(fullMethod string) {
-		if !strings.HasSuffix(fullMethod, method) {
-			return
-		}
-		select {
-		case <-first:
-			close(g.arrived)
-			<-g.open
-		default:
-		}
-	}
-	c.cfg.Outer = []flight.ServerMiddleware{{
-		Unary: func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-			wait(info.FullMethod)
-			return handler(ctx, req)
-		},
-		Stream: func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-			wait(info.FullMethod)
-			return handler(srv, stream)
-		},
-	}}
-	return g
-}
-
-// stop runs f until its call reaches the gate. resume lets it through, and returns its error.
-func (g gate) stop(f func() error) (resume func() error) {
-	ended := make(chan error)
-	go func() { ended <- f() }()
-	<-g.arrived
-	return func() error {
-		close(g.open)
-		return <-ended
-	}
-}
 
 func (c client) trySet() error {
 	_, result := c.TrySet(map[string]any{"name": "x"})
 	return result.Err
 }
 
-func visit(ctx context.Context) error {
-	return session.Update(ctx, func(state *session.State) error {
-		state.SetData("visited", session.NewValue(true))
-		return nil
-	})
-}
+func visit(ctx context.Context) error { return ft.Put(ctx, "name", "visited") }
 
 func wantDisplaced(t *testing.T, err error) {
 	t.Helper()

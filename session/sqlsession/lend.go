@@ -202,7 +202,7 @@ func (c *Conn) prepareLostRollback() error {
 		}
 	}
 	v.leave()
-	c.pinned, c.inside, c.lostRollback = true, false, true
+	c.pinned, c.inside, c.statement.plan.RolledBack = true, false, true
 	if err := c.findBackend(nil); err != nil || c.purpose != toRun {
 		return err
 	}

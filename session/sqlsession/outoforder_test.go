@@ -17,28 +17,6 @@ import (
 
 // These tests are about calls that are late, repeated, queued or never finished.
 
-func bothModesOnSQLite(t *testing.T, f func(*testing.T, *cluster)) {
-	t.Parallel()
-	ft.BothModes(t, func(t *testing.T, cfg ft.Config) { f(t, newCluster(t, newSQLite(t), cfg)) })
-}
-
-// paused begins a call, whose handler goes on with f when resume is called.
-func (c client) paused(f func(context.Context) error) (resume func() error) {
-	begun, gate, ended := make(chan struct{}), make(chan struct{}), make(chan error)
-	go func() {
-		ended <- c.Do(func(ctx context.Context) error {
-			close(begun)
-			<-gate
-			return f(ctx)
-		}).Err
-	}()
-	<-begun
-	return func() error {
-		close(gate)
-		return <-ended
-	}
-}
-
 func TestALateRollbackLeavesTheNextTransactionAlone(t *testing.T) {
 	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
 		s := c.start(&sqlsession.Pool{}).session()

@@ -91,16 +91,16 @@ func (v *visit) pinTransaction(tx *transaction) (err error) {
 	}
 	v.pin.pinned.Store(true)
 	v.pin.seat.Store(v.seat)
-	number := v.who.call.PinCountedOn(v.pins.Name).Number
+	recorded := v.who.call.PinCountedOn(v.pins.Name)
 	if tx.seat.Load() == nil {
-		tx.id += pinSuffix(number)
+		tx.id += pinSuffix(recorded.Number)
 	} else if err := session.Update(v.ctx, func(s *session.State) error { // It was lone, so its client has the id already.
-		s.SetData(v.pins.Name, adoptionNote(tx.id, number))
+		s.SetData(v.pins.Name, adoptionNote(tx.id, recorded.Number))
 		return nil
 	}); err != nil {
 		return err
 	}
-	tx.pin, tx.pinNumber, tx.pinner = v.pin, number, v.who.call
+	tx.pin, tx.recorded, tx.pinner = v.pin, recorded, v.who.call
 	return nil
 }
 
@@ -115,7 +115,7 @@ func adoptionNote(id string, number uint64) session.Value {
 // isSessionsTransaction reports whether id names the session's transaction, be that open or lost.
 func (v *visit) isSessionsTransaction(id []byte) bool {
 	pin := v.who.call.Session().Pin(v.pins.Name)
-	if tx := v.seat.tx; tx != nil && (!v.transactionMissing || tx.pinNumber >= pin.Number) {
+	if tx := v.seat.tx; tx != nil && (!v.transactionMissing || tx.recorded.Number >= pin.Number) {
 		return tx.id == string(id)
 	}
 	return v.transactionMissing &&
@@ -136,7 +136,7 @@ func (v *visit) confirmTransaction() error {
 		return refusal("the transaction's session has ended or has a new login, so only a call with its cookie can commit")
 	}
 	pin, err := call.LatestPin(v.ctx, v.pins.Name)
-	if err == nil && (pin.Number > s.tx.pinNumber || pin.Number == s.tx.pinNumber && !pin.InForce()) {
+	if err == nil && pin.After(s.tx.recorded) {
 		v.loseTransaction(v.ctx, s, "the client has rolled it back on another replica")
 	}
 	return err
@@ -145,7 +145,7 @@ func (v *visit) confirmTransaction() error {
 // noteFlightTransaction remembers that Flight SQL began the seat's transaction.
 func (s *seat) noteFlightTransaction() {
 	const remembered = 32
-	s.flightPins = append(s.flightPins[max(len(s.flightPins)+1-remembered, 0):], s.tx.pinNumber)
+	s.flightPins = append(s.flightPins[max(len(s.flightPins)+1-remembered, 0):], s.tx.recorded.Number)
 }
 
 // hadFlightTransaction reports whether the pin with that number is known to have

@@ -165,6 +165,11 @@ func bothEnginesAndModes(t *testing.T, f func(*testing.T, *cluster)) {
 	})
 }
 
+func bothModesOnSQLite(t *testing.T, f func(*testing.T, *cluster)) {
+	t.Parallel()
+	ft.BothModes(t, func(t *testing.T, cfg ft.Config) { f(t, newCluster(t, newSQLite(t), cfg)) })
+}
+
 type replica struct {
 	*ft.Server
 	t    *testing.T

@@ -46,7 +46,7 @@ func (p *Pool) Ticket(ctx context.Context, st Statement) ([]byte, error) {
 			return nil, err
 		}
 		ticket.plan = plan{
-			ID: st.plan.ID, Outside: !c.inside && len(st.Transaction) == 0, RolledBack: c.lostRollback,
+			ID: st.plan.ID, Outside: !c.inside && len(st.Transaction) == 0, RolledBack: c.statement.plan.RolledBack,
 			NeedsNoState: !c.backend.mayHaveState(),
 		}
 		e, _ = c.effect, c.Close() // It fails only after a statement.

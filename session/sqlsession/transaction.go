@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/flightsession/flightsession/internal/engine"
+	"github.com/flightsession/flightsession/internal/record"
 )
 
 // A transaction is one that Flight SQL or plain SQL has begun.
@@ -23,13 +24,13 @@ type transaction struct {
 	place     *list.Element // among the lone ones, under the lock of transactions
 
 	// These need the seat's turn.
-	pin       *transactionPin // nil while it is lone
-	pinNumber uint64          // that its session has recorded
-	pinner    *engine.Call    // the call that made the pin
-	used      time.Time       // when its last statement ended
-	started   bool            // the database has had its BEGIN
-	lost      string          // why it was rolled back without its client's leave
-	release   func()          // lets Drain go on; set while it is lone and started
+	pin      *transactionPin // nil while it is lone
+	recorded record.Pin      // that pin, as its session has it
+	pinner   *engine.Call    // the call that made the pin
+	used     time.Time       // when its last statement ended
+	started  bool            // the database has had its BEGIN
+	lost     string          // why it was rolled back without its client's leave
+	release  func()          // lets Drain go on; set while it is lone and started
 }
 
 func (tx *transaction) markLost(why string) {
