@@ -115,7 +115,7 @@ func Check(ctx context.Context, conn grpc.ClientConnInterface, cfg Config) ([]Re
 		r := Result{Name: c.name, Status: Pass, NeededBy: c.neededBy, Expects: c.expects, Breaks: c.breaks}
 		if err := t.run(c); err != nil {
 			r.Status, r.Detail = Fail, err.Error()
-			if reason, ok := errors.AsType[skipped](err); ok {
+			if reason := skipped(""); errors.As(err, &reason) {
 				r.Status, r.Detail = Skip, string(reason)
 			} else if c.warns() {
 				r.Status = Warn

@@ -126,7 +126,7 @@ func readJarFile(r io.Reader) (file jarFile, err error) {
 	}
 	if err := json.Unmarshal(text, &file); err != nil {
 		// JSON's own messages can quote the input.
-		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		if syntax := (*json.SyntaxError)(nil); errors.As(err, &syntax) {
 			return file, fmt.Errorf("it is not JSON, at byte %d", syntax.Offset)
 		}
 		return file, errors.New("it is not a saved jar: a field has the wrong type")

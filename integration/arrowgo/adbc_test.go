@@ -132,14 +132,17 @@ func TestADBCReportsALostSession(t *testing.T) {
 	must(t, err)
 
 	catalog, err := queryCatalog(t.Context(), conn)
-	if failure, ok := errors.AsType[adbc.Error](err); !ok || failure.Code != adbc.StatusNotFound {
+	if failure := (adbc.Error{}); !errors.As(err, &failure) || failure.Code != adbc.StatusNotFound {
 		t.Errorf("the query gave %q, %v; want not found", catalog, err)
 	}
+	wrapped := fmt.Errorf("report: %w", errors.Join(context.Canceled, err))
+	var aboutTable error = adbc.Error{Code: adbc.StatusNotFound, VendorCode: 5, Msg: "[FlightSQL] session lost: a table"}
+	var aboutCookie error = &adbc.Error{VendorCode: 3, Msg: "Invalid or expired arrow_flight_session_id cookie."}
 	for err, want := range map[*error]bool{
-		&err: true,
-		new(fmt.Errorf("report: %w", errors.Join(context.Canceled, err))):                                          true,
-		new(error(adbc.Error{Code: adbc.StatusNotFound, VendorCode: 5, Msg: "[FlightSQL] session lost: a table"})): false,
-		new(error(&adbc.Error{VendorCode: 3, Msg: "Invalid or expired arrow_flight_session_id cookie."})):          true,
+		&err:         true,
+		&wrapped:     true,
+		&aboutTable:  false,
+		&aboutCookie: true,
 	} {
 		if middleware.IsSessionLost(*err) != want {
 			t.Errorf("IsSessionLost(%v) is not %v", *err, want)

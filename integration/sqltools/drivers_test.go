@@ -19,7 +19,7 @@ func install(t *testing.T, peer string) string {
 	t.Helper()
 	const exitUnavailable = 3
 	out, err := exec.CommandContext(t.Context(), "../install-peer.sh", peer).CombinedOutput()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitUnavailable && os.Getenv("CI") != "true" {
+	if exit := (*exec.ExitError)(nil); errors.As(err, &exit) && exit.ExitCode() == exitUnavailable && os.Getenv("CI") != "true" {
 		t.Skipf("%s cannot be had: %s", peer, out)
 	} else if err != nil {
 		t.Fatalf("installing %s: %v\n%s", peer, err, out)

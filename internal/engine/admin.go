@@ -84,7 +84,7 @@ func (m *Manager) killHere(ctx context.Context, id, principal string) {
 
 // withCause adds the store's own words, which an operator needs and a client is not shown.
 func withCause(err error) error {
-	if e, ok := errors.AsType[*fault.Error](err); ok && e.Cause != nil {
+	if e, ok := fault.As(err); ok && e.Cause != nil {
 		return fmt.Errorf("%w (%s)", err, e.Cause.Error())
 	}
 	return err

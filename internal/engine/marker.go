@@ -73,7 +73,8 @@ func (m *stateless) loadMarker(ctx context.Context, key string, now int64) (*rec
 	} else if err != nil {
 		return nil, err
 	}
-	return new(marker), nil
+	found := marker // The copy keeps a miss, which is the usual case, off the heap.
+	return &found, nil
 }
 
 // revokeForRenewal revokes base in favour of next. It fails if base has ended

@@ -48,7 +48,7 @@ func (c *Call) Lock(ctx context.Context, r live.Resource, term live.Term) (value
 
 // refusedUse reports err if it is a resource's own refusal, and returns it.
 func (c *Call) refusedUse(ctx context.Context, err error) error {
-	if e, ok := errors.AsType[*fault.Error](err); ok && (e.Reason == fault.PinLost || e.Reason == fault.Cap) {
+	if e, ok := fault.As(err); ok && (e.Reason == fault.PinLost || e.Reason == fault.Cap) {
 		return c.m.events.Refused(ctx, c.Session().Principal, err)
 	}
 	return err

@@ -261,7 +261,7 @@ func (src *statefulSource) awaitPlace(ctx context.Context, id string) (err error
 
 // tellQueue gives the session's other calls what the store has answered.
 func (src *statefulSource) tellQueue(latest *record.Session, err error) {
-	if refusal, ok := errors.AsType[*fault.Error](err); ok && refusal.Reason == fault.Store {
+	if refusal, ok := fault.As(err); ok && refusal.Reason == fault.Store {
 		src.writes.fail(src.place.queue, err)
 	} else if err == nil {
 		src.registry.Announce(latest)

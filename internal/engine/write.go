@@ -228,7 +228,8 @@ func (c *Call) ensureSession(ctx context.Context) (started bool, err error) {
 	}
 	err = c.write(ctx, func(w writer, base *record.Session) error {
 		if started = base.ID == ""; started {
-			return c.commit(ctx, w, base, new(*base))
+			next := *base
+			return c.commit(ctx, w, base, &next)
 		}
 		return nil
 	})

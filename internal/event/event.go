@@ -4,7 +4,6 @@ package event
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -99,7 +98,7 @@ func (b *Bus) Emit(ctx context.Context, e Event) {
 
 // Refused emits an event if err is one of the session layer's refusals, and returns err.
 func (b *Bus) Refused(ctx context.Context, principal string, err error) error {
-	if refusal, ok := errors.AsType[*fault.Error](err); ok {
+	if refusal, ok := fault.As(err); ok {
 		b.Emit(ctx, Event{Kind: Refused, Principal: principal, Reason: refusal.Reason, Err: err})
 	}
 	return err

@@ -159,7 +159,7 @@ func OfContext(ctx context.Context) error {
 	if ctx.Err() == nil {
 		return nil
 	}
-	if e, ok := errors.AsType[*Error](context.Cause(ctx)); ok {
+	if e, ok := As(context.Cause(ctx)); ok {
 		return e
 	}
 	return contextError{ctx.Err()}
@@ -178,4 +178,14 @@ func Recover(f func() error) (err error) {
 		}
 	}()
 	return f()
+}
+
+// As finds the refusal in err's chain. It allocates nothing for a nil error.
+func As(err error) (*Error, bool) {
+	if err == nil {
+		return nil, false
+	}
+	var e *Error
+	ok := errors.As(err, &e)
+	return e, ok
 }

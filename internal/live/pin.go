@@ -41,8 +41,9 @@ func (vs *Values) keepPinned(u *Use) record.Pin {
 	if u.slot.pin.state != pinned || u.slot.instance != u.latest {
 		return record.Pin{}
 	}
-	u.slot.lastPinner, u.ownPin = u, new(u.slot.pin.Pin)
-	return u.slot.pin.Pin
+	own := u.slot.pin.Pin
+	u.slot.lastPinner, u.ownPin = u, &own
+	return own
 }
 
 // Pin pins the value that u last got, and returns what the session must now
@@ -103,8 +104,9 @@ func (vs *Values) pin(u *Use, recorded record.Pin) (record.Pin, error) {
 	if p.state != pinned {
 		vs.makePin(s, recorded)
 	}
-	s.lastPinner, u.ownPin = u, new(p.Pin)
-	return p.Pin, nil
+	own := p.Pin
+	s.lastPinner, u.ownPin = u, &own
+	return own, nil
 }
 
 // makePin pins s's value. The caller holds vs.mu.

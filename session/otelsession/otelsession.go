@@ -144,7 +144,7 @@ func (in *instruments) recordResource(ctx context.Context, e session.Event) {
 // is more than a message. It never uses an error's text, which could give a
 // metric any number of series.
 func errorType(err error) string {
-	if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() || errors.Is(err, context.DeadlineExceeded) {
+	if netErr := net.Error(nil); errors.As(err, &netErr) && netErr.Timeout() || errors.Is(err, context.DeadlineExceeded) {
 		return "timeout"
 	}
 	for ; err != nil; err = errors.Unwrap(err) {

@@ -72,7 +72,8 @@ func storeArguments(values []any) ([]argument, error) {
 			}
 		case float64:
 			if math.IsNaN(v) || math.IsInf(v, 0) {
-				a.Text, a.As = new(strconv.FormatFloat(v, 'g', -1, 64)), "float"
+				text := strconv.FormatFloat(v, 'g', -1, 64)
+				a.Text, a.As = &text, "float"
 			} else {
 				a.Real = &v
 			}
@@ -81,9 +82,11 @@ func storeArguments(values []any) ([]argument, error) {
 				return nil, badRequest("parameter %d is text, and is not UTF-8", i+1)
 			}
 		case []byte:
-			a.Blob = new(append([]byte{}, v...))
+			blob := append([]byte{}, v...)
+			a.Blob = &blob
 		case time.Time:
-			a.Text, a.As = new(v.Format(time.RFC3339Nano)), "time"
+			text := v.Format(time.RFC3339Nano)
+			a.Text, a.As = &text, "time"
 		default:
 			return nil, badRequest("parameter %d is a %T, which a ticket or handle cannot hold", i+1, value)
 		}

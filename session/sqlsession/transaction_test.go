@@ -65,7 +65,8 @@ func TestWhoMayUseATransaction(t *testing.T) {
 		time.Sleep(2 * time.Millisecond) // Sessions note their start to the millisecond.
 		owner := r.session()
 		owner.Set("level", "20")
-		for tx, level := range map[*client]string{new(owner.begin()): "20", new(r.jarless().begin()): defaultLevel} {
+		inSession, alone := owner.begin(), r.jarless().begin()
+		for tx, level := range map[*client]string{&inSession: "20", &alone: defaultLevel} {
 			for _, outsider := range []client{other, stranger} {
 				ft.WantCode(t, outsider.naming(tx.tx).exec("SELECT 1"), codes.NotFound, "this session has no such transaction")
 				ft.WantCode(t, outsider.naming(tx.tx).rollback(), codes.NotFound)

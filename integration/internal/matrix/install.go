@@ -30,7 +30,7 @@ func install(ctx context.Context, cells []cell) (missing map[string]string, err 
 			log.Print("installing ", name)
 			out, err := exec.CommandContext(ctx, "integration/install-peer.sh", name).CombinedOutput()
 			text := strings.TrimSpace(string(out))
-			if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitUnavailable {
+			if exit := (*exec.ExitError)(nil); errors.As(err, &exit) && exit.ExitCode() == exitUnavailable {
 				log.Print(text)
 				reason := text[strings.LastIndexByte(text, '\n')+1:]
 				missing[name] = name + ": " + reason

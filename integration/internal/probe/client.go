@@ -99,7 +99,7 @@ func (c *Client) Login(ctx context.Context) error {
 // Code returns the status of the call that err came from: OK if err is nil,
 // and Unknown if it did not come from a call.
 func Code(err error) codes.Code {
-	if call, ok := errors.AsType[*CallError](err); ok {
+	if call := (*CallError)(nil); errors.As(err, &call) {
 		return call.Code
 	}
 	return status.Code(err)

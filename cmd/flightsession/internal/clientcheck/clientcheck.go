@@ -70,7 +70,7 @@ func Run(ctx context.Context, cfg Config) ([]integration.Result, error) {
 		if ctx.Err() != nil {
 			return results, ctx.Err()
 		}
-		if _, ok := errors.AsType[setupError](err); ok {
+		if errors.As(err, new(setupError)) {
 			return results, err
 		}
 		r := s.record(c, err)
@@ -161,9 +161,9 @@ func (s *suite) record(c check, err error) integration.Result {
 		return r
 	}
 	r.Status, r.Detail = integration.Fail, err.Error()
-	if _, ok := errors.AsType[skipped](err); ok {
+	if errors.As(err, new(skipped)) {
 		r.Status = integration.Skip
-	} else if fault, ok := errors.AsType[*driverFault](err); ok {
+	} else if fault := (*driverFault)(nil); errors.As(err, &fault) {
 		s.stopDriver()
 		if fault.kind == hung {
 			s.hungIn = c.name

@@ -60,8 +60,8 @@ const (
 
 // hasEnded reports whether err says that the driver's process is gone.
 func hasEnded(err error) bool {
-	fault, ok := errors.AsType[*driverFault](err)
-	return ok && fault.kind == ended
+	var fault *driverFault
+	return errors.As(err, &fault) && fault.kind == ended
 }
 
 func startDriver(program []string, timeout time.Duration) (*driver, error) {

@@ -22,7 +22,7 @@ var missingState = regexp.MustCompile(`no transaction is active|no such (table|v
 
 // explainNoSession adds the likely cause to such an error, for a call with no session.
 func explainNoSession(ctx context.Context, err error) error {
-	if _, fromSQLite := errors.AsType[*sqlite.Error](err); !fromSQLite || !missingState.MatchString(err.Error()) {
+	if !errors.As(err, new(*sqlite.Error)) || !missingState.MatchString(err.Error()) {
 		return err
 	}
 	if state, failure := session.Get(ctx); failure != nil || state.ID != "" {
@@ -41,7 +41,7 @@ func (s *service) sqlError(err error) error {
 		return status.FromContextError(err).Err()
 	}
 	code := codes.Internal
-	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+	if e := (*sqlite.Error)(nil); errors.As(err, &e) {
 		switch e.Code {
 		case lib.SQLITE_BUSY, lib.SQLITE_LOCKED, lib.SQLITE_INTERRUPT, lib.SQLITE_ABORT:
 			return status.Error(codes.Aborted, err.Error())

@@ -133,7 +133,8 @@ func (s *service) keys(ctx context.Context, table flightsql.TableRef, schema *ar
 		if err != nil {
 			return nil, nil, err
 		}
-		table.Catalog = new(catalogOption.Value(state).Text())
+		catalog := catalogOption.Value(state).Text()
+		table.Catalog = &catalog
 	}
 	return s.eachCatalog(ctx, table.Catalog, schema, func(catalog string, db *sqlite.Conn) ([]sqlite.Row, error) {
 		if table.DBSchema != nil && *table.DBSchema != schemaName {

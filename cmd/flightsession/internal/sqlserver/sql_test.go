@@ -77,8 +77,9 @@ func TestMetadata(t *testing.T) {
 	rows := func(info *flight.FlightInfo, err error) []string { return ft.Must(c.fetch(info, err)) }
 	orders, notes := flightsql.TableRef{Table: "orders"}, flightsql.TableRef{Table: "notes"}
 	ft.Equal(t, rows(c.sql.GetCatalogs(c.Ctx)), []string{"archive", "sales"})
-	ft.Equal(t, rows(c.sql.GetDBSchemas(c.Ctx, &flightsql.GetDBSchemasOpts{Catalog: new("sales")})), []string{"sales main"})
-	ft.Equal(t, rows(c.sql.GetTables(c.Ctx, &flightsql.GetTablesOpts{TableNameFilterPattern: new("ord%")})), []string{"archive main orders TABLE", "sales main orders TABLE"})
+	catalog, pattern := "sales", "ord%"
+	ft.Equal(t, rows(c.sql.GetDBSchemas(c.Ctx, &flightsql.GetDBSchemasOpts{Catalog: &catalog})), []string{"sales main"})
+	ft.Equal(t, rows(c.sql.GetTables(c.Ctx, &flightsql.GetTablesOpts{TableNameFilterPattern: &pattern})), []string{"archive main orders TABLE", "sales main orders TABLE"})
 	view := strings.Fields(rows(c.sql.GetTables(c.Ctx, &flightsql.GetTablesOpts{TableTypes: []string{"VIEW"}, IncludeSchema: true}))[0])
 	ft.Equal(t, ft.Must(flight.DeserializeSchema(ft.Must(base64.StdEncoding.DecodeString(view[4])), memory.DefaultAllocator)).Field(0).Name, "id")
 	ft.Equal(t, rows(c.sql.GetTableTypes(c.Ctx)), []string{"TABLE", "VIEW"})

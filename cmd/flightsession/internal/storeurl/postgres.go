@@ -14,7 +14,7 @@ import (
 
 func openPostgres(ctx context.Context, url string, toWrite bool) (session.Store, func(), error) {
 	config, err := pgxpool.ParseConfig(url)
-	if parseErr, ok := errors.AsType[*pgconn.ParseConfigError](err); ok {
+	if parseErr := (*pgconn.ParseConfigError)(nil); errors.As(err, &parseErr) {
 		parseErr.ConnString = ""
 		return nil, nil, errors.New(strings.Replace(parseErr.Error(), "``", "the URL", 1))
 	}

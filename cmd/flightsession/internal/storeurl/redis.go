@@ -19,7 +19,7 @@ const topologyRefresh = 2 * time.Second
 
 func openRedis(ctx context.Context, rawURL string, toWrite bool) (session.Store, func(), error) {
 	option, err := valkey.ParseURL(rawURL)
-	if _, quotesURL := errors.AsType[*url.Error](err); quotesURL {
+	if errors.As(err, new(*url.Error)) {
 		return nil, nil, errors.New("the URL has a character that must be percent-encoded")
 	}
 	if err != nil {
