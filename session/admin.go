@@ -58,9 +58,14 @@ func (m *Manager) Kill(ctx context.Context, id string) (bool, error) {
 }
 
 // KillPrincipal is [Manager.Kill] for each session that principal has when it
-// is called, and returns how many it ended. It needs a [Lister], or in
-// stateless mode [Config.Revocations], where it ends them all but can count
-// only those in use in this process.
+// is called. It also ends the principal's statements and transactions that a
+// sqlsession pool is running with no session. Other replicas go by their own clocks
+// to tell which of those began before the kill.
+//
+// It returns how many sessions it ended, plus how many such statements and
+// transactions it ended in this process. It needs a [Lister], or in stateless mode
+// [Config.Revocations], where it ends every session but can count only those in
+// use in this process.
 func (m *Manager) KillPrincipal(ctx context.Context, principal string) (int, error) {
 	return m.engine().KillPrincipal(ctx, principal)
 }

@@ -25,6 +25,9 @@ const (
 const (
 	ReasonEvicted   Reason = "evicted"   // another session needed its room
 	ReasonDiscarded Reason = "discarded" // the server's code found it broken
+	// ReasonDisconnected means that the value was pinned, and its client has gone.
+	// See DisconnectTimeout in package middleware.
+	ReasonDisconnected Reason = "disconnected"
 	// ReasonPinLost means that the value's pin was given up on another replica.
 	// It is also the reason for a refusal with [ErrPinLost].
 	ReasonPinLost Reason = "pin_lost"

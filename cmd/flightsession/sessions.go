@@ -43,7 +43,10 @@ func newSessionsCommand() *cobra.Command {
 		Short: "End sessions on every replica",
 		Long: `Kill ends the sessions with these ids, or all those of one user. Their next call
 is refused, and each replica cancels their running calls at its next check. It
-exits non-zero if an id names no live session.`,
+exits non-zero if an id names no live session.
+
+With --principal, each replica also ends that user's statements and transactions
+that have no session. The count that is printed does not include them.`,
 		Example: "  flightsession sessions kill --store redis://127.0.0.1:6379 --principal reader",
 		Args: func(cmd *cobra.Command, ids []string) error {
 			if cmd.Flags().Changed("principal") == (len(ids) > 0) {
@@ -161,6 +164,9 @@ func (f *sessionsFlags) kill(ctx context.Context, manager *session.Manager, w io
 		killed, err = killSessions(ctx, manager, ids)
 	}
 	format := "Sessions killed: %d\n"
+	if len(ids) == 0 && err == nil {
+		format += "Each server will also end this user's statements and transactions that have no session. They are not counted here.\n"
+	}
 	if f.format == "json" {
 		format = `{"killed":%d}` + "\n"
 	}

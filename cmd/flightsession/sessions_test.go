@@ -115,6 +115,9 @@ func TestSessionsListAndKill(t *testing.T) {
 			if out := f.run("kill", "--principal", "reader", "--format", "json"); out != `{"killed":250}`+"\n" || !readerLost() || writerLost() {
 				t.Errorf("killing the reader printed %q; lost: reader %t, writer %t", out, readerLost(), writerLost())
 			}
+			if out := f.run("kill", "--principal", "reader"); !strings.HasPrefix(out, "Sessions killed: 0\n") || !strings.Contains(out, "that have no session") {
+				t.Errorf("killing a user with no session printed %q", out)
+			}
 			if out := f.run("kill", writer); out != "Sessions killed: 1\n" || !writerLost() || anonymousLost() {
 				t.Errorf("killing by id printed %q; lost: writer %t, anonymous %t", out, writerLost(), anonymousLost())
 			}

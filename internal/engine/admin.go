@@ -22,7 +22,10 @@ type adminMode interface {
 	count(ctx context.Context) (int, error)
 	// kill makes session id unusable on every replica, and returns what it knows of it.
 	kill(ctx context.Context, id string) (principal string, found bool, err error)
-	killPrincipal(ctx context.Context, principal string) (killed int, err error)
+	// canKillPrincipal returns why killSessions cannot work, if it cannot.
+	canKillPrincipal() error
+	// killSessions ends the sessions of a principal whose marker has that time.
+	killSessions(ctx context.Context, principal string, at int64) (killed int, err error)
 }
 
 // Info has the fields of session.Info.
@@ -65,8 +68,16 @@ func (m *Manager) KillPrincipal(ctx context.Context, principal string) (int, err
 	if principal == "" {
 		return 0, fault.Invalid("the principal is empty")
 	}
-	killed, err := m.mode.killPrincipal(ctx, principal)
-	return killed, withCause(err)
+	if err := m.mode.canKillPrincipal(); err != nil {
+		return 0, err
+	}
+	now := record.Now()
+	work := m.work.kill(principal, now)
+	_, markerErr := m.revoke(ctx, principalMarker(principal), now, fault.Killed)
+	sessions, err := m.mode.killSessions(ctx, principal, now)
+	// Times are whole milliseconds, and what begins after the return must fall after the marker.
+	time.Sleep(time.Millisecond)
+	return work + sessions, withCause(cmp.Or(markerErr, err))
 }
 
 func (m *Manager) killEverywhere(ctx context.Context, id string) (bool, error) {
@@ -165,7 +176,14 @@ func (m *stateful) kill(ctx context.Context, id string) (string, bool, error) {
 	}
 }
 
-func (m *stateful) killPrincipal(ctx context.Context, principal string) (killed int, err error) {
+func (m *stateful) canKillPrincipal() error {
+	if m.storage.Store.List == nil {
+		return errCannotList
+	}
+	return nil
+}
+
+func (m *stateful) killSessions(ctx context.Context, principal string, _ int64) (killed int, err error) {
 	for q := (Query{Principal: principal}); ; {
 		var ids []string
 		if ids, q.Cursor, err = m.listIDs(ctx, q); err != nil {
@@ -188,30 +206,27 @@ func (*stateless) list(context.Context, Query) ([]Info, string, error) { return 
 func (*stateless) count(context.Context) (int, error)                  { return 0, errCannotCount }
 
 func (m *stateless) kill(ctx context.Context, id string) (string, bool, error) {
-	if !m.hasRevocations() {
+	if !m.hasMarkers() {
 		return "", false, errCannotKill
 	}
 	first, err := m.revoke(ctx, revokedSession+id, record.Now(), fault.Killed)
 	return "", first, err
 }
 
-// killPrincipal can count only the sessions that are in use here.
-func (m *stateless) killPrincipal(ctx context.Context, principal string) (killed int, err error) {
-	if !m.hasRevocations() {
-		return 0, errCannotKill
+func (m *stateless) canKillPrincipal() error {
+	if !m.hasMarkers() {
+		return errCannotKill
 	}
-	now := record.Now()
-	if _, err := m.revoke(ctx, revokedPrincipal+record.Digest(principal), now, fault.Killed); err != nil {
-		return 0, err
-	}
+	return nil
+}
+
+// killSessions ends only the sessions that are in use here. The marker ends the rest.
+func (m *stateless) killSessions(ctx context.Context, principal string, at int64) (killed int, err error) {
 	for _, u := range m.registry.Usages(record.Never) {
-		if u.Principal == principal && u.Created <= now {
+		if u.Principal == principal && u.Created <= at {
 			m.killHere(ctx, u.ID, principal)
 			killed++
 		}
 	}
-	// Times are whole milliseconds, and a session started after the return must
-	// fall after the marker.
-	time.Sleep(time.Millisecond)
 	return killed, nil
 }

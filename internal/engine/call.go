@@ -33,6 +33,8 @@ type Request struct {
 	// With no Token, Principal does.
 	Bearer    bool
 	Principal string
+	// Key is the server's own name for the session, if it has one.
+	Key string
 	// Handshake says that the caller may still have to log in.
 	Handshake bool
 	// HoldOnLoss is middleware.Config's. Held says that the call has the marker of
@@ -105,6 +107,7 @@ func (m *Manager) Begin(ctx context.Context, r *Request) (*Call, error) {
 	if err != nil {
 		return nil, m.events.Refused(ctx, r.Principal, err)
 	}
+	c.carrySession()
 	return c, nil
 }
 
@@ -181,6 +184,7 @@ func (c *Call) End() {
 		}
 	}
 	c.sendTrailers()
+	c.carrySession() // The call may have pinned a value since its connection closed.
 	c.m.registry.Values.Release(c.live())
 	c.m.registry.Leave(c.live(), usedAt)
 }

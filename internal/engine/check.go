@@ -168,7 +168,7 @@ func (m *stateless) isIdleHere(u live.Usage, now int64) bool {
 
 // needsSharedUse reports whether other replicas should hear that u's call is still running.
 func (m *stateless) needsSharedUse(u live.Usage, now int64) bool {
-	return u.Running && m.cfg.Expiry.Idle != 0 && m.hasRevocations() && now-u.Used > m.cfg.Expiry.Refresh
+	return u.Running && m.cfg.Expiry.Idle != 0 && m.hasMarkers() && now-u.Used > m.cfg.Expiry.Refresh
 }
 
 func (m *stateless) checkOne(ctx context.Context, u live.Usage) {

@@ -34,6 +34,8 @@ type Manager struct {
 	events   event.Bus
 	registry live.Registry
 	checker  live.Checker
+	work     workTable
+	network  network
 	state    atomic.Int32 // serving, draining or stopped
 }
 
@@ -65,10 +67,14 @@ func newManager(store storage.Store, cfg Config) *Manager {
 		Store: store, Timeout: cfg.StoreTimeout, MaxSessions: cfg.MaxSessions, MaxPerPrincipal: cfg.MaxPerPrincipal, Events: &m.events,
 	}
 	m.registry.Values.Events, m.registry.Values.CloseTimeout = &m.events, cfg.FinalizeTimeout
-	m.checker.Registry, m.checker.Interval, m.checker.BatchSize = &m.registry, cfg.CheckInterval, 1
-	if m.checker.Check = m.check; store.LoadBatch != nil {
-		m.checker.BatchSize = loadsPerBatch
+	batchSize := 1
+	if store.LoadBatch != nil {
+		batchSize = loadsPerBatch
 	}
+	m.checker = live.Checker{InUse: m.registry.Usages, Busy: m.hasSessions, Check: m.check, Interval: cfg.CheckInterval, BatchSize: batchSize}
+	m.work.checker = live.Checker{InUse: m.work.principals, Busy: m.work.busy, Check: m.checkWork, Interval: cfg.CheckInterval, BatchSize: batchSize}
+	m.work.byPrincipal = map[string]map[*Work]struct{}{}
+	m.network.sessions, m.network.work = carriers[string]{}, carriers[*Work]{}
 	return m
 }
 
@@ -99,9 +105,15 @@ func (m *Manager) Drain(ctx context.Context) error {
 	})
 }
 
+func (m *Manager) hasSessions() bool {
+	calls, entries := m.registry.Busy()
+	return calls || entries
+}
+
+// hasPins reports whether there is a pinned value, or work that counts as one.
 func (m *Manager) hasPins() bool {
 	_, pinned := m.registry.Values.Counts()
-	return pinned > 0
+	return pinned > 0 || m.work.busy()
 }
 
 // Stop is session.Manager's.
@@ -133,14 +145,14 @@ func (m *Manager) Stop(gracefulStop func(), patience time.Duration) error {
 // Shutdown is session.Manager's.
 func (m *Manager) Shutdown(ctx context.Context) error {
 	m.state.Store(stopped)
+	m.work.checker.Stop()
 	if m.checker.Stop(); m.mode != nil {
 		m.mode.stop()
 	}
 	return poll(ctx, func() bool {
 		m.registry.EndAll()
-		calls, entries := m.registry.Busy()
 		values, _ := m.registry.Values.Counts()
-		return !calls && !entries && values == 0 && m.checker.Done()
+		return !m.hasSessions() && values == 0 && m.checker.Done() && m.work.checker.Done()
 	})
 }
 

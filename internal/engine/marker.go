@@ -11,18 +11,21 @@ import (
 	"github.com/flightsession/flightsession/internal/storage"
 )
 
-// A stateless manager keeps markers in Config.Revocations. These prefixes tell
-// their keys apart.
+// A stateless manager keeps markers in Config.Revocations, and a stateful one keeps
+// them beside its sessions. These prefixes tell their keys apart.
 const (
 	revokedSession   = "r." // It refuses one session.
-	revokedPrincipal = "p." // It refuses a principal's sessions that were created up to its time.
+	revokedPrincipal = "p." // It ends a principal's work and stateless sessions that began up to its time.
 	sharedUse        = "u." // It holds a use of a session that the client may not know of.
 )
 
 // markerMargin keeps a marker past its tokens' expiry, for replicas whose clocks differ.
 const markerMargin = 5 * time.Minute
 
-func (m *stateless) hasRevocations() bool { return m.storage.Store.Load != nil }
+// hasMarkers is false only for a stateless manager with no Config.Revocations.
+func (m *Manager) hasMarkers() bool { return m.storage.Store.Load != nil }
+
+func principalMarker(principal string) string { return revokedPrincipal + record.Digest(principal) }
 
 // checkIsOld reports whether a session that was live at checkedAt may have been
 // revoked so long ago that a token or idle clock made now would outlast the marker.
@@ -33,7 +36,7 @@ func revocationKeys(id, principal string) []string {
 	if principal == "" {
 		return []string{revokedSession + id}
 	}
-	return []string{revokedSession + id, revokedPrincipal + record.Digest(principal)}
+	return []string{revokedSession + id, principalMarker(principal)}
 }
 
 // revokes reports whether a marker under one of those keys refuses a session created at that time.
@@ -43,7 +46,7 @@ func revokes(marker *record.Session, created int64) bool {
 
 // findRevocation returns the marker that revokes s, or nil.
 func (m *stateless) findRevocation(ctx context.Context, s *record.Session, now int64) (*record.Session, error) {
-	if !m.hasRevocations() {
+	if !m.hasMarkers() {
 		return nil, nil
 	}
 	for _, key := range revocationKeys(s.ID, s.Principal) {
@@ -66,7 +69,7 @@ func (m *stateless) checkRevoked(ctx context.Context, s *record.Session, now int
 }
 
 // loadMarker returns the marker at key, or nil.
-func (m *stateless) loadMarker(ctx context.Context, key string, now int64) (*record.Session, error) {
+func (m *Manager) loadMarker(ctx context.Context, key string, now int64) (*record.Session, error) {
 	var marker record.Session
 	if err := m.storage.Load(ctx, key, now, &marker); errors.Is(err, fault.ErrNoRecord) {
 		return nil, nil
@@ -80,7 +83,7 @@ func (m *stateless) loadMarker(ctx context.Context, key string, now int64) (*rec
 // revokeForRenewal revokes base in favour of next. It fails if base has ended
 // already, since next has a new id and would escape that.
 func (m *stateless) revokeForRenewal(ctx context.Context, base, next *record.Session) error {
-	if !m.hasRevocations() {
+	if !m.hasMarkers() {
 		return nil
 	}
 	if err := m.checkRevoked(ctx, base, next.Used); err != nil {
@@ -89,7 +92,7 @@ func (m *stateless) revokeForRenewal(ctx context.Context, base, next *record.Ses
 	// A kill of the new principal, between the session's start and this login,
 	// was not meant for it.
 	if next.Principal != "" {
-		marker, err := m.loadMarker(ctx, revokedPrincipal+record.Digest(next.Principal), next.Used)
+		marker, err := m.loadMarker(ctx, principalMarker(next.Principal), next.Used)
 		if err != nil {
 			return err
 		} else if marker != nil && revokes(marker, next.Created) {
@@ -105,7 +108,7 @@ func (m *stateless) revokeForRenewal(ctx context.Context, base, next *record.Ses
 
 // revoke writes a marker that outlasts every token of a session created at that
 // time, and reports whether there was none before.
-func (m *stateless) revoke(ctx context.Context, key string, created int64, reason fault.Reason) (first bool, err error) {
+func (m *Manager) revoke(ctx context.Context, key string, created int64, reason fault.Reason) (first bool, err error) {
 	marker := record.Session{ID: key, Created: created, Used: record.Now(), Ended: reason}
 	if marker.Expires = m.cfg.Expiry.Deadline(&marker); marker.Expires != record.Never {
 		marker.Expires += markerMargin.Milliseconds()
@@ -123,7 +126,7 @@ func (m *stateless) shareUse(ctx context.Context, s *record.Session, now int64) 
 
 // saveMarker stores marker, unless its key has one that suffices. It reports
 // whether there was none before.
-func (m *stateless) saveMarker(ctx context.Context, marker *record.Session, suffices func(old *record.Session) bool) (first bool, err error) {
+func (m *Manager) saveMarker(ctx context.Context, marker *record.Session, suffices func(old *record.Session) bool) (first bool, err error) {
 	for attempt := 0; ; attempt++ {
 		if err := m.storage.Save(ctx, marker, storage.NoOwner, marker.Used); !errors.Is(err, fault.ErrConflict) {
 			return marker.Rev == 1, err
@@ -142,7 +145,7 @@ func (m *stateless) saveMarker(ctx context.Context, marker *record.Session, suff
 }
 
 func (m *stateless) close(ctx context.Context, s *record.Session) (err error) {
-	if m.hasRevocations() {
+	if m.hasMarkers() {
 		_, err = m.revoke(ctx, revokedSession+s.ID, s.Created, fault.Closed)
 	}
 	return err

@@ -94,7 +94,7 @@ func (m *stateless) checkExpired(ctx context.Context, s *record.Session, now int
 	if !m.hasExpired(s, now) {
 		return nil
 	}
-	if m.hasRevocations() && now < m.cfg.Expiry.LifeEnd(s.Created) {
+	if m.hasMarkers() && now < m.cfg.Expiry.LifeEnd(s.Created) {
 		if use, err := m.loadMarker(ctx, sharedUse+s.ID, now); err != nil || use != nil && now < m.cfg.Expiry.DeadlineAfter(s.Created, use.Used) {
 			return err
 		}
@@ -140,7 +140,7 @@ func (m *stateless) noteUse(c *Call, s *record.Session, checkedAt, now int64) bo
 		return false
 	}
 	// A session lasts a fifth longer than its timeout, which covers a short call.
-	if m.registry.Remember(s, now); err == nil && m.hasRevocations() && now-c.Joined() > m.cfg.Expiry.Refresh/5 {
+	if m.registry.Remember(s, now); err == nil && m.hasMarkers() && now-c.Joined() > m.cfg.Expiry.Refresh/5 {
 		_ = m.shareUse(ctx, s, now) // The store has logged any failure.
 	}
 	return true

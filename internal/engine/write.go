@@ -204,7 +204,7 @@ func (c *Call) accept(ctx context.Context, s *record.Session, token string) {
 	if c.SetSession(s); token != "" {
 		c.reply.set(Change{Token: token, of: s})
 	}
-	if started {
+	if c.carrySession(); started {
 		c.emit(ctx, event.Event{Kind: event.Started}, s)
 	}
 	if token != "" && c.m.events.Observed() {

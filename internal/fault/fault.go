@@ -18,19 +18,20 @@ type Reason string
 
 // The reasons. Closed and Killed are also part of the stored formats.
 const (
-	Closed    Reason = "closed"
-	Idle      Reason = "idle"
-	Lifetime  Reason = "lifetime"
-	Killed    Reason = "killed"
-	Shutdown  Reason = "shutdown"
-	Unknown   Reason = "unknown"
-	Principal Reason = "principal"
-	Cap       Reason = "cap"
-	Size      Reason = "size"
-	Store     Reason = "store"
-	Evicted   Reason = "evicted"
-	Discarded Reason = "discarded"
-	PinLost   Reason = "pin_lost"
+	Closed       Reason = "closed"
+	Idle         Reason = "idle"
+	Lifetime     Reason = "lifetime"
+	Killed       Reason = "killed"
+	Shutdown     Reason = "shutdown"
+	Unknown      Reason = "unknown"
+	Principal    Reason = "principal"
+	Cap          Reason = "cap"
+	Size         Reason = "size"
+	Store        Reason = "store"
+	Evicted      Reason = "evicted"
+	Discarded    Reason = "discarded"
+	PinLost      Reason = "pin_lost"
+	Disconnected Reason = "disconnected"
 )
 
 // The classes of an [Error], and a store's answers. Package session exports them.

@@ -158,10 +158,10 @@ func (c *Call) Value(key any) any           { return c.inner().Value(key) }
 func (c *Call) String() string   { return "session.call" }
 func (c *Call) GoString() string { return c.String() }
 
-// Interrupted returns why the end of its session cancelled the call, or nil.
+// Interrupted returns what was passed to [Call.Cancel], or nil.
 func (c *Call) Interrupted() error {
 	if p := c.cancelable.Load(); p != nil && p.Err() != nil {
-		if why, ok := context.Cause(p).(*fault.Error); ok { //nolint:errorlint // cancel passes it unwrapped.
+		if why, ok := context.Cause(p).(*fault.Error); ok { //nolint:errorlint // Cancel passes it unwrapped.
 			return why
 		}
 	}
@@ -175,17 +175,18 @@ const Grace = time.Second
 // interrupt stops a call whose session has ended for that reason.
 func (c *Call) interrupt(why *fault.Error) {
 	if why.Reason != fault.Closed {
-		c.cancel(why)
+		c.Cancel(why)
 		return
 	}
 	c.afterGrace(func() {
 		if c.ended.Load() == why { // Otherwise the call has left that session by its own Close.
-			c.cancel(why)
+			c.Cancel(why)
 		}
 	})
 }
 
-func (c *Call) cancel(why *fault.Error) {
+// Cancel cancels the call's context, and makes why its answer.
+func (c *Call) Cancel(why *fault.Error) {
 	c.ensureCancelable().cancel(why)
 	// A handler stuck in Send or Recv does not see its context. Ending the RPC
 	// frees it, and gRPC's own stream can do that.

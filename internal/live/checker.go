@@ -10,14 +10,15 @@ import (
 	"github.com/flightsession/flightsession/internal/record"
 )
 
-// A Checker hands the sessions of a registry to Check, at each Interval. That
+// A Checker hands the sessions that are in use here to Check, at each Interval. That
 // is how this process learns that one has expired, or that another replica has
-// ended it. While the registry is empty, the Checker has no timer and no goroutine.
+// ended it. While nothing is in use, the Checker has no timer and no goroutine.
 //
 // Rounds do not wait for each other. A round skips each session whose last check
 // is unfinished, so a node of the store that stalls delays only its own sessions.
 type Checker struct {
-	Registry  *Registry
+	InUse     func(since int64) []Usage // lists what has been in use since that time or before
+	Busy      func() bool               // reports whether anything is in use
 	Interval  time.Duration
 	BatchSize int // the most sessions that Check takes at once
 	Check     func(context.Context, *Batch)
@@ -66,11 +67,11 @@ func (c *Checker) Wake() {
 }
 
 func (c *Checker) round() {
-	running, idle := c.claim(c.Registry.Usages(record.Now() - youngCall.Milliseconds()))
+	running, idle := c.claim(c.InUse(record.Now() - youngCall.Milliseconds()))
 	c.start(c.running, running)
 	c.start(c.idle, idle)
 	c.armed.Store(false)
-	if calls, entries := c.Registry.Busy(); calls || entries {
+	if c.Busy() {
 		c.Wake()
 	}
 }

@@ -181,6 +181,23 @@ func (vs *Values) unpinned(u *Use, recorded record.Pin) {
 	vs.follow(u.slot, recorded)
 }
 
+// LosePins closes the pinned values of session id. Its later uses of them fail.
+func (r *Registry) LosePins(id string, why fault.Reason) {
+	if h := r.shardOf(id).holderOf(id); h != nil {
+		r.Values.losePins(h, why)
+	}
+}
+
+func (vs *Values) losePins(h *holder, why fault.Reason) {
+	vs.mu.Lock()
+	defer vs.unlock()
+	for _, s := range h.slots {
+		if s.pin.state == pinned {
+			vs.evict(s.instance, why)
+		}
+	}
+}
+
 // losePin notes that s's pinned value has been removed. The caller holds vs.mu.
 func (vs *Values) losePin(s *slot, why fault.Reason) {
 	s.pin.state, s.pin.why = lost, why

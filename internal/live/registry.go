@@ -171,6 +171,12 @@ func (sh *shard) running(id string) (count int) {
 	return count
 }
 
+// InUse reports whether session id has a running call or any values here.
+func (r *Registry) InUse(id string) bool {
+	running, _ := r.Activity(id)
+	return running > 0 || r.shardOf(id).holderOf(id) != nil
+}
+
 // Remember keeps the time of a use of s after the calls that made it have left.
 func (r *Registry) Remember(s *record.Session, now int64) { r.shardOf(s.ID).remember(s, now) }
 

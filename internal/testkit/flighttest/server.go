@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -20,6 +21,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/flightsession/flightsession/flightsql"
+	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
 )
 
@@ -35,6 +37,8 @@ type Config struct {
 	// Bare leaves the session middleware out.
 	Bare bool
 	GRPC []grpc.ServerOption
+	// DisconnectTimeout is passed to the function of that name in package middleware.
+	DisconnectTimeout time.Duration
 	// Register adds other services.
 	Register func(grpc.ServiceRegistrar)
 }
@@ -99,7 +103,7 @@ func Start(t testing.TB, cfg Config) *Server {
 	if !cfg.Bare {
 		chain = append(chain, s.sessions(cfg))
 	}
-	opts := cfg.GRPC
+	opts := append(slices.Clip(cfg.GRPC), middleware.DisconnectTimeout(s.Manager, cfg.DisconnectTimeout))
 	for _, m := range chain {
 		if m.Unary != nil {
 			opts = append(opts, grpc.ChainUnaryInterceptor(m.Unary))
@@ -173,6 +177,13 @@ func (s *Server) Events(kind session.EventKind) (reasons []session.Reason) {
 		}
 	}
 	return reasons
+}
+
+// ForgetEvents drops the events so far, for a test that measures the heap.
+func (s *Server) ForgetEvents() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.events = nil
 }
 
 // Must returns v, and panics on an error, which in set-up is the test's own bug.
