@@ -3,11 +3,12 @@ package middleware
 import (
 	"context"
 	"fmt"
-	"strings"
+	"io"
 	"sync"
-	"sync/atomic"
 
 	"google.golang.org/grpc"
+
+	"github.com/flightsession/flightsession/internal/jar"
 )
 
 // A Jar keeps the cookies of any Flight server for a client, and so its
@@ -40,13 +41,14 @@ type Jar struct {
 	// the session ends just after that check, and the error then says so.
 	HoldOnLoss bool
 
-	lastContext atomic.Pointer[cookieContext]
+	once  sync.Once
+	inner jar.Jar
+}
 
-	mu    sync.Mutex // guards the rest, and every host
-	hosts hostTable
-	// Calls are numbered from 1 as they start, to tell older from newer.
-	latestCall uint64
-	resetAfter uint64 // the latest call at the last Reset or Load
+// ready returns the jar's implementation, which reads the settings from j.
+func (j *Jar) ready() *jar.Jar {
+	j.once.Do(func() { j.inner.Settings = jar.Settings{SessionCookie: &j.SessionCookie, HoldOnLoss: &j.HoldOnLoss} })
+	return &j.inner
 }
 
 // ClientInterceptors is assignable to flight.ClientMiddleware of every Arrow
@@ -64,7 +66,7 @@ type ClientInterceptors = struct {
 // wait for it. The response to an older call never overwrites or deletes a
 // newer cookie, except that a SetSessionOptions wins over any call it overlaps.
 func (j *Jar) Client() ClientInterceptors {
-	return ClientInterceptors{Stream: j.stream, Unary: j.unary}
+	return ClientInterceptors{Stream: j.ready().Stream, Unary: j.ready().Unary}
 }
 
 // JarPerCall returns interceptors that use, for each call, the jar that pick
@@ -74,13 +76,13 @@ func JarPerCall(pick func(ctx context.Context) *Jar) ClientInterceptors {
 	return ClientInterceptors{
 		Stream: func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 			if j := pick(ctx); j != nil {
-				return j.stream(ctx, desc, cc, method, streamer, opts...)
+				return j.ready().Stream(ctx, desc, cc, method, streamer, opts...)
 			}
 			return streamer(ctx, desc, cc, method, opts...)
 		},
 		Unary: func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 			if j := pick(ctx); j != nil {
-				return j.unary(ctx, method, req, reply, cc, invoker, opts...)
+				return j.ready().Unary(ctx, method, req, reply, cc, invoker, opts...)
 			}
 			return invoker(ctx, method, req, reply, cc, opts...)
 		},
@@ -96,16 +98,7 @@ func JarPerCall(pick func(ctx context.Context) *Jar) ClientInterceptors {
 // table or an option set in SQL is gone, which is why the jar never restores by
 // itself. If the options cannot all be set, calls fail as they do under
 // [Jar.HoldOnLoss], and say why; Restore may then be called again.
-func (j *Jar) Restore() {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for _, h := range j.hosts.byName {
-		h.dropExpired()
-		if h.state != sessionLive {
-			h.state = sessionRestoreDue
-		}
-	}
-}
+func (j *Jar) Restore() { j.ready().Restore() }
 
 // Share makes locations use server's cookies, live and in both directions,
 // in place of any of their own. Each is a gRPC target or a Flight location,
@@ -114,39 +107,35 @@ func (j *Jar) Restore() {
 //
 // A location that does not know the session fails its own call, and the jar
 // keeps the session for the others.
-func (j *Jar) Share(server string, locations ...string) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.hosts.share(server, locations)
-}
+func (j *Jar) Share(server string, locations ...string) { j.ready().Share(server, locations...) }
 
 // Clone returns an independent jar with the same settings, cookies, remembered
 // options and sharing.
 func (j *Jar) Clone() *Jar {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return &Jar{SessionCookie: j.SessionCookie, HoldOnLoss: j.HoldOnLoss, hosts: j.hosts.clone(), latestCall: j.latestCall}
+	clone := &Jar{SessionCookie: j.SessionCookie, HoldOnLoss: j.HoldOnLoss}
+	j.ready().CopyTo(clone.ready())
+	return clone
 }
 
 // Reset forgets every cookie, option and loss, and ignores the cookies of calls
 // already running. It keeps the sharing, and does not close any session on its
 // server.
-func (j *Jar) Reset() {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.resetAfter = j.latestCall
-	for _, h := range j.hosts.byName {
-		h.cookies = nil
-		h.forgetSession(j.latestCall)
-	}
-}
+func (j *Jar) Reset() { j.ready().Reset() }
+
+// Save writes the cookies, the remembered options, any loss and the sharing, as
+// JSON that every later release can load. It holds credentials, so keep it private.
+func (j *Jar) Save(w io.Writer) error { return j.ready().Save(w) }
+
+// Load replaces all that the jar holds with what [Jar.Save] wrote, and ignores
+// the cookies of calls already running. On an error the jar is as it was.
+func (j *Jar) Load(r io.Reader) error { return j.ready().Load(r) }
 
 // Format prints no cookie.
 func (j *Jar) Format(f fmt.State, _ rune) { fmt.Fprint(f, "middleware.Jar{…}") }
 
-// isSessionCookie reports whether a cookie is a session's token, or the idle
-// clock that goes with a stateless one.
-func (j *Jar) isSessionCookie(name string) bool {
-	name = strings.TrimSuffix(name, clockSuffix)
-	return name == statefulCookie || name == statelessCookie || name == j.SessionCookie && name != ""
-}
+// IsSessionLost reports whether err says that the server no longer has the
+// caller's session. It knows the answers of this library, of a [Jar], and of
+// Arrow's C++ and Java servers, as gRPC or the Go ADBC driver returns them.
+//
+// To go on, call [Jar.Restore]. Or call [Jar.Reset] and set the options again.
+func IsSessionLost(err error) bool { return jar.IsSessionLost(err) }

@@ -1,4 +1,4 @@
-package middleware
+package jar
 
 import (
 	"context"
@@ -10,7 +10,8 @@ import (
 	"github.com/flightsession/flightsession/internal/flightmsg"
 )
 
-func (j *Jar) stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+// Stream is a gRPC client interceptor.
+func (j *Jar) Stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	if j.installedIn(opts) {
 		return streamer(ctx, desc, cc, method, opts...)
 	}
@@ -18,7 +19,7 @@ func (j *Jar) stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.Client
 	if method == flightmsg.DoAction || method == flightmsg.DoGet && j.isHolding(&next) {
 		return &deferredStream{jar: j, ctx: ctx, desc: desc, method: method, next: next}, nil
 	}
-	s := &jarStream{jarCall: jarCall{jar: j, kind: kindOf(method)}}
+	s := &clientStream{call: call{jar: j, kind: kindOf(method)}}
 	if err := s.open(ctx, desc, method, &next); err != nil {
 		return nil, err
 	}
@@ -33,11 +34,11 @@ func (j *Jar) isHolding(next *nextHop) bool {
 	return j.holds(h)
 }
 
-// A jarStream takes cookies from a stream as soon as they can be had without
+// A clientStream takes cookies from a stream as soon as they can be had without
 // waiting: from the headers at the first message, and from the trailers at the end.
-type jarStream struct {
+type clientStream struct {
 	grpc.ClientStream
-	jarCall
+	call
 	cancel    context.CancelFunc // nil unless the jar may have to withhold the result
 	opened    atomic.Bool        // publishes ClientStream to onFinish
 	finished  atomic.Bool
@@ -45,8 +46,8 @@ type jarStream struct {
 	opts      [3]grpc.CallOption // spares most calls an allocation
 }
 
-func (s *jarStream) open(ctx context.Context, desc *grpc.StreamDesc, method string, next *nextHop) error {
-	if s.jar.HoldOnLoss {
+func (s *clientStream) open(ctx context.Context, desc *grpc.StreamDesc, method string, next *nextHop) error {
+	if s.jar.holdsOnLoss() {
 		if err := s.confirmSession(ctx, next, method); err != nil {
 			return err
 		}
@@ -55,11 +56,11 @@ func (s *jarStream) open(ctx context.Context, desc *grpc.StreamDesc, method stri
 	if err != nil {
 		return err
 	}
-	if s.token == "" || s.jar.HoldOnLoss && sessionID(s.token) != "" {
+	if s.token == "" || s.jar.holdsOnLoss() && sessionID(s.token) != "" {
 		ctx, s.cancel = context.WithCancel(ctx)
 	}
-	opts := append(append(s.opts[:0], next.opts...), &s.jarCall, grpc.OnFinish(s.onFinish))
-	err = s.jar.send(ctx, &cookies, opts, func(ctx context.Context, opts []grpc.CallOption) (err error) {
+	opts := append(append(s.opts[:0], next.opts...), &s.call, grpc.OnFinish(s.onFinish))
+	err = send(ctx, &cookies, opts, func(ctx context.Context, opts []grpc.CallOption) (err error) {
 		s.finished.Store(false) // A start that was stopped for want of TLS has finished too.
 		s.ClientStream, err = next.streamer(ctx, desc, next.conn, method, opts...)
 		return err
@@ -75,14 +76,14 @@ func (s *jarStream) open(ctx context.Context, desc *grpc.StreamDesc, method stri
 	return nil
 }
 
-func (s *jarStream) release() {
+func (s *clientStream) release() {
 	if s.cancel != nil {
 		s.cancel()
 	}
 }
 
 // onFinish covers a stream that is cancelled and never read again.
-func (s *jarStream) onFinish(err error) {
+func (s *clientStream) onFinish(err error) {
 	s.finished.Store(true)
 	if err != nil && s.opened.Load() {
 		// Older releases of gRPC call this under a lock that Header takes.
@@ -91,7 +92,7 @@ func (s *jarStream) onFinish(err error) {
 }
 
 // takeAll takes what is left of a stream that has ended.
-func (s *jarStream) takeAll(end error) {
+func (s *clientStream) takeAll(end error) {
 	var header metadata.MD
 	if !s.sawHeader.Load() {
 		header, _ = s.ClientStream.Header()
@@ -100,7 +101,7 @@ func (s *jarStream) takeAll(end error) {
 	s.release()
 }
 
-func (s *jarStream) Header() (metadata.MD, error) {
+func (s *clientStream) Header() (metadata.MD, error) {
 	header, err := s.ClientStream.Header()
 	if header == nil { // The stream ended without headers, and RecvMsg reports how.
 		s.take(stageTrailers, nil, s.Trailer(), err)
@@ -114,7 +115,7 @@ func (s *jarStream) Header() (metadata.MD, error) {
 	return header, err
 }
 
-func (s *jarStream) RecvMsg(m any) error {
+func (s *clientStream) RecvMsg(m any) error {
 	err := s.ClientStream.RecvMsg(m)
 	if err == nil && !s.sawHeader.Load() {
 		if _, err = s.Header(); err != nil {
@@ -130,7 +131,7 @@ func (s *jarStream) RecvMsg(m any) error {
 
 // awaitCancellation reads a stream that the jar has cancelled to its end. Otherwise gRPC
 // would fill in the caller's grpc.Header and grpc.Trailer after the call had returned.
-func (s *jarStream) awaitCancellation(m any) {
+func (s *clientStream) awaitCancellation(m any) {
 	for ended := s.cancel == nil; !ended; {
 		ended = s.ClientStream.RecvMsg(m) != nil
 	}

@@ -1,4 +1,4 @@
-package middleware
+package jar
 
 import (
 	"context"
@@ -76,7 +76,7 @@ func (j *Jar) beginRestore(h *host) (request []byte, due bool) {
 // arrow-go's server runs a write in a new session before the jar sees the new
 // id. And a stateless server lets a login with a lost token start a new session,
 // whose token looks just like a renewed one.
-func (c *jarCall) confirmSession(ctx context.Context, next *nextHop, method string) error {
+func (c *call) confirmSession(ctx context.Context, next *nextHop, method string) error {
 	writes := method == flightmsg.Service+"DoPut" || method == flightmsg.Service+"DoExchange"
 	if !writes && c.kind != callLogin {
 		return nil
@@ -114,7 +114,7 @@ func (j *Jar) act(ctx context.Context, next *nextHop, kind callKind, actionType 
 	if own.invoker == nil {
 		own.invoker = invokerOver(next.streamer)
 	}
-	c := &unaryCall{jarCall: jarCall{jar: j, kind: kind}}
+	c := &unaryCall{call: call{jar: j, kind: kind}}
 	if err := c.invoke(ctx, &own, flightmsg.DoAction, action, result); err != nil {
 		return nil, err
 	}

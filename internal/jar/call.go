@@ -1,4 +1,4 @@
-package middleware
+package jar
 
 import (
 	"context"
@@ -46,9 +46,9 @@ type nextHop struct {
 	streamer grpc.Streamer
 }
 
-// A jarCall is one call's dealings with a jar. It is also a call option, by
+// A call is one call's dealings with a jar. It is also a call option, by
 // which a second copy of the jar's interceptor knows to stand aside.
-type jarCall struct {
+type call struct {
 	grpc.EmptyCallOption
 	jar  *Jar
 	kind callKind
@@ -74,7 +74,7 @@ type jarCall struct {
 
 func (j *Jar) installedIn(opts []grpc.CallOption) bool {
 	for _, opt := range opts {
-		if c, ok := opt.(*jarCall); ok && c.jar == j {
+		if c, ok := opt.(*call); ok && c.jar == j {
 			return true
 		}
 	}
@@ -88,17 +88,18 @@ func (j *Jar) hostOf(next *nextHop) (*host, *destination) {
 	return h, to
 }
 
-func (j *Jar) unary(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+// Unary is a gRPC client interceptor.
+func (j *Jar) Unary(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	if j.installedIn(opts) {
 		return invoker(ctx, method, req, reply, cc, opts...)
 	}
-	c := &unaryCall{jarCall: jarCall{jar: j, kind: kindOf(method)}}
+	c := &unaryCall{call: call{jar: j, kind: kindOf(method)}}
 	return c.invoke(ctx, &nextHop{conn: cc, opts: opts, invoker: invoker}, method, req, reply)
 }
 
 // A unaryCall is a call with one response. It is one allocation.
 type unaryCall struct {
-	jarCall
+	call
 	header, trailer metadata.MD
 	opts            [4]grpc.CallOption
 }
@@ -108,8 +109,8 @@ func (c *unaryCall) invoke(ctx context.Context, next *nextHop, method string, re
 	if err != nil {
 		return err
 	}
-	opts := append(append(c.opts[:0], next.opts...), &c.jarCall, grpc.Header(&c.header), grpc.Trailer(&c.trailer))
-	err = c.jar.send(ctx, &cookies, opts, func(ctx context.Context, opts []grpc.CallOption) error {
+	opts := append(append(c.opts[:0], next.opts...), &c.call, grpc.Header(&c.header), grpc.Trailer(&c.trailer))
+	err = send(ctx, &cookies, opts, func(ctx context.Context, opts []grpc.CallOption) error {
 		return next.invoker(ctx, method, req, reply, next.conn, opts...)
 	})
 	c.take(stageTrailers, c.header, c.trailer, err)
@@ -117,7 +118,7 @@ func (c *unaryCall) invoke(ctx context.Context, next *nextHop, method string, re
 }
 
 // admit waits until the call may go, numbers it, and returns its cookies.
-func (c *jarCall) admit(ctx context.Context, next *nextHop) (outgoing, error) {
+func (c *call) admit(ctx context.Context, next *nextHop) (outgoing, error) {
 	j := c.jar
 	j.mu.Lock()
 	h, to := j.hostOf(next)

@@ -1,4 +1,4 @@
-package middleware
+package jar
 
 import (
 	"context"
@@ -31,7 +31,7 @@ type deferredStream struct {
 	next   nextHop
 
 	once    sync.Once
-	stream  jarStream // It never opens if the jar answers the action itself.
+	stream  clientStream // It never opens if the jar answers the action itself.
 	openErr error
 
 	results []proto.Message // read ahead
@@ -115,7 +115,7 @@ func (d *deferredStream) setOptions(action any) error {
 	if err := d.runToEnd(action); err != nil {
 		return err
 	}
-	j, c := d.jar, &d.stream.jarCall
+	j, c := d.jar, &d.stream.call
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	switch {
@@ -141,7 +141,7 @@ func (d *deferredStream) closeSession(h *host, action any) error {
 	j.mu.Unlock()
 	err := d.runToEnd(action)
 	j.mu.Lock()
-	switch c := &d.stream.jarCall; {
+	switch c := &d.stream.call; {
 	case err != nil || c.number <= j.resetAfter:
 	case IsSessionLost(d.end) && j.holds(c.host):
 		return d.answerClosed(c.host)

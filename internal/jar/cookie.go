@@ -1,4 +1,4 @@
-package middleware
+package jar
 
 import (
 	"regexp"

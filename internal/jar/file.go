@@ -1,4 +1,4 @@
-package middleware
+package jar
 
 import (
 	"encoding/json"
@@ -47,10 +47,11 @@ type savedCookie struct {
 
 var savedStates = []string{sessionLive: "", sessionLost: "lost", sessionRestoreDue: "restore due", sessionRestoreFailed: "restore failed"}
 
-// Save writes the cookies, the remembered options, any loss and the sharing, as
-// JSON that every later release can load. It holds credentials, so keep it private.
+// Save writes a jarFile.
 func (j *Jar) Save(w io.Writer) error {
-	table := j.Clone().hosts
+	var snapshot Jar
+	j.CopyTo(&snapshot)
+	table := snapshot.hosts
 	file := jarFile{Version: jarVersion, Servers: []savedHost{}, Authorities: table.authorities}
 	places := map[*host]int{}
 	for _, name := range slices.Sorted(maps.Keys(table.byName)) {
@@ -103,8 +104,7 @@ func (h *host) saved(name string) savedHost {
 	return saved
 }
 
-// Load replaces all that the jar holds with what [Jar.Save] wrote, and ignores
-// the cookies of calls already running. On an error the jar is as it was.
+// Load replaces all that j holds with a jarFile, or else changes nothing.
 func (j *Jar) Load(r io.Reader) error {
 	table, err := j.readHosts(r)
 	if err != nil {

@@ -1,4 +1,4 @@
-package middleware
+package jar
 
 import (
 	"cmp"
@@ -56,26 +56,26 @@ func (r *sessionRecord) noteAlive() { r.state, r.lostToken, r.whyNoRestore = ses
 // holds reports whether calls that need h's session must not be sent. A client
 // that asked for its options back gets them or an error, even without HoldOnLoss.
 func (j *Jar) holds(h *host) bool {
-	return h.state != sessionLive && (j.HoldOnLoss || h.state != sessionLost)
+	return h.state != sessionLive && (j.holdsOnLoss() || h.state != sessionLost)
 }
 
 // refusal is the error of a call that the jar holds back.
 func (r *sessionRecord) refusal() error {
 	if r.state == sessionRestoreFailed {
-		return jarLossError("it could not be restored: " + r.whyNoRestore + "; set the options again or close the session")
+		return lossError("it could not be restored: " + r.whyNoRestore + "; set the options again or close the session")
 	}
 	return errSessionHeld
 }
 
-func jarLossError(detail string) error {
+func lossError(detail string) error {
 	return fault.Status(codes.NotFound, fault.InfoLost, "session lost: "+detail).Err()
 }
 
 var (
-	errSessionHeld = jarLossError("this call was not sent, since it would run on default options; " +
+	errSessionHeld = lossError("this call was not sent, since it would run on default options; " +
 		"call Jar.Restore, set the options again or close the session")
-	errSessionReplaced = jarLossError("the server ran this call in a new session, on default options, so its result is withheld")
-	errLostDuringSet   = jarLossError("it ended while its options were being set; set them again")
+	errSessionReplaced = lossError("the server ran this call in a new session, on default options, so its result is withheld")
+	errLostDuringSet   = lossError("it ended while its options were being set; set them again")
 )
 
 // refusedNames returns, in order, the options that a SetSessionOptionsResult refuses.
@@ -90,7 +90,7 @@ func refusedNames(result []byte) (names []string) {
 // rememberSet records the options that the server accepted from a client's
 // SetSessionOptions. After a loss they are the start of a new session. The jar
 // must be locked.
-func (c *jarCall) rememberSet(request, result []byte) {
+func (c *call) rememberSet(request, result []byte) {
 	h, refused := c.host, refusedNames(result)
 	if h.hasMarker {
 		return // The server still holds the loss.
@@ -115,11 +115,7 @@ func (c *jarCall) rememberSet(request, result []byte) {
 	}
 }
 
-// IsSessionLost reports whether err says that the server no longer has the
-// caller's session. It knows the answers of this library, of a [Jar], and of
-// Arrow's C++ and Java servers, as gRPC or the Go ADBC driver returns them.
-//
-// To go on, call [Jar.Restore]. Or call [Jar.Reset] and set the options again.
+// IsSessionLost reports whether err says that the server no longer has the caller's session.
 func IsSessionLost(err error) bool {
 	if err == nil {
 		return false

@@ -1,4 +1,4 @@
-package middleware
+package jar
 
 import (
 	"errors"
@@ -29,7 +29,7 @@ var errSecondSession = status.Error(codes.Aborted, "middleware: this call and an
 // take keeps the cookies of a response that has got as far as stage, and notes
 // any loss that it shows. Each stage is taken once, by whichever goroutine comes
 // first. end is the call's error, if that is known.
-func (c *jarCall) take(stage responseStage, header, trailer metadata.MD, end error) {
+func (c *call) take(stage responseStage, header, trailer metadata.MD, end error) {
 	inHeader, inTrailer := header["set-cookie"], trailer["set-cookie"]
 	refused := end != nil && end != io.EOF && IsSessionLost(end) //nolint:errorlint // gRPC returns it bare.
 	if len(inHeader)+len(inTrailer) == 0 && !refused {
@@ -61,7 +61,7 @@ func (c *jarCall) take(stage responseStage, header, trailer metadata.MD, end err
 
 // notePin deals with a call that has started a session for a transaction or the
 // like. Either the jar keeps that session, or the call fails. The jar must be locked.
-func (c *jarCall) notePin() {
+func (c *call) notePin() {
 	if c.host.start.call == c.number {
 		c.host.start.pinned = true
 	} else {
@@ -71,7 +71,7 @@ func (c *jarCall) notePin() {
 
 // keep stores those cookies of a response that should count. refused says that
 // the response reports a lost session. The jar must be locked.
-func (c *jarCall) keep(cookies []cookie, refused bool) {
+func (c *call) keep(cookies []cookie, refused bool) {
 	j, h := c.jar, c.host
 	for _, in := range cookies {
 		in.setBy, in.setAfter = c.number, j.latestCall
@@ -96,7 +96,7 @@ func (c *jarCall) keep(cookies []cookie, refused bool) {
 	}
 }
 
-func (c *jarCall) put(in cookie) (stored bool) {
+func (c *call) put(in cookie) (stored bool) {
 	stored, err := c.host.put(in)
 	if err != nil {
 		c.failure.Store(&err)
@@ -106,11 +106,11 @@ func (c *jarCall) put(in cookie) (stored bool) {
 
 // takeToken keeps a session's token, unless it shows that the server has put
 // the call in a new session without saying so.
-func (c *jarCall) takeToken(in cookie) {
+func (c *call) takeToken(in cookie) {
 	j, h := c.jar, c.host
 	otherSession := c.token != "" && in.pair != c.token && (c.unconfirmed || sessionID(in.pair) != sessionID(c.token))
 	switch {
-	case otherSession && j.HoldOnLoss && c.kind != callLogin:
+	case otherSession && j.holdsOnLoss() && c.kind != callLogin:
 		c.failure.Store(&errSessionReplaced)
 		c.reportLoss()
 		return
@@ -144,14 +144,14 @@ func sessionID(pair string) string {
 
 // reportLoss notes that the server did not have the session that the call
 // carried. The jar must be locked.
-func (c *jarCall) reportLoss() {
+func (c *call) reportLoss() {
 	j, h := c.jar, c.host
 	hadNothing := c.token == "" && len(h.options) == 0
 	if hadNothing || c.number <= h.changedAfter || h.isBorrower(c.to) {
 		return
 	}
 	h.noteLoss(c.token)
-	if !j.HoldOnLoss {
+	if !j.holdsOnLoss() {
 		return
 	}
 	// Not every server deletes the token that it refuses.
@@ -165,7 +165,7 @@ func (c *jarCall) reportLoss() {
 
 // outcome returns what to tell the caller, given what gRPC says. An error from
 // a session that the caller did not ask for would only mislead.
-func (c *jarCall) outcome(err error) error {
+func (c *call) outcome(err error) error {
 	if failure := c.failure.Load(); failure != nil && (err == nil || errors.Is(err, io.EOF) || failure == &errSessionReplaced) {
 		return *failure
 	}

@@ -1,0 +1,81 @@
+// Package jar keeps a Flight client's cookies, and what it knows of the sessions
+// that they carry. It is all that is behind middleware.Jar, whose comments say
+// what a user may rely on.
+package jar
+
+import (
+	"strings"
+	"sync"
+)
+
+// These are what servers send, whether ours or Arrow's.
+const (
+	statefulCookie  = "arrow_flight_session_id"
+	statelessCookie = "arrow_flight_session"
+	clockSuffix     = "_seen" // names the cookie of a stateless session's idle clock
+	lossMarker      = "lost"  // takes the place of a lost token
+)
+
+// A Jar is safe for concurrent use once its Settings are set.
+type Jar struct {
+	Settings Settings
+
+	mu    sync.Mutex // guards the rest, and every host
+	hosts hostTable
+	// Calls are numbered from 1 as they start, to tell older from newer.
+	latestCall uint64
+	resetAfter uint64 // the latest call at the last Reset or Load
+}
+
+// Settings point at the fields of a middleware.Jar, so that a program may set
+// those after it has installed the jar. Neither may be nil.
+type Settings struct {
+	SessionCookie *string
+	HoldOnLoss    *bool
+}
+
+func (j *Jar) holdsOnLoss() bool { return *j.Settings.HoldOnLoss }
+
+// Restore has the next call to each server replace any session that is lost.
+func (j *Jar) Restore() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, h := range j.hosts.byName {
+		h.dropExpired()
+		if h.state != sessionLive {
+			h.state = sessionRestoreDue
+		}
+	}
+}
+
+// Share makes locations use server's cookies.
+func (j *Jar) Share(server string, locations ...string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.hosts.share(server, locations)
+}
+
+// CopyTo gives a jar that is not yet in use an independent copy of what j holds.
+func (j *Jar) CopyTo(fresh *Jar) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	fresh.hosts, fresh.latestCall = j.hosts.clone(), j.latestCall
+}
+
+// Reset forgets all but the sharing.
+func (j *Jar) Reset() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.resetAfter = j.latestCall
+	for _, h := range j.hosts.byName {
+		h.cookies = nil
+		h.forgetSession(j.latestCall)
+	}
+}
+
+// isSessionCookie reports whether a cookie is a session's token, or the idle
+// clock that goes with a stateless one.
+func (j *Jar) isSessionCookie(name string) bool {
+	name = strings.TrimSuffix(name, clockSuffix)
+	return name == statefulCookie || name == statelessCookie || name == *j.Settings.SessionCookie && name != ""
+}
