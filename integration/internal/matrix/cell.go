@@ -57,18 +57,18 @@ func (c cell) evaluate(ctx context.Context, missing map[string]string) result {
 		}
 	}
 	for i := 1; i <= maxAttempts && ctx.Err() == nil; i++ {
-		var watch *cookieWatch
+		var watches cookieWatches
 		if c.stockGoJar {
-			watch = new(cookieWatch)
+			watches = cookieWatches{}
 		}
 		err := attempt(ctx, func(t *trial) {
-			t.watch = watch
+			t.watches = watches
 			c.run(t)
 		})
 		if err == nil {
 			return result{c.peer, c.mode, pass, c.meaning}
 		}
-		if !watch.sawDrop() {
+		if !watches.sawDrop() {
 			log.Printf("%s %s: %v", c.peer, c.mode, err)
 			break
 		}
@@ -83,7 +83,7 @@ type trial struct {
 	dir      string // for temporary files
 	cleanups []func()
 	logs     []string             // files with the standard error of its programs
-	watch    *cookieWatch         // nil unless the peer has the stock Go jar
+	watches  cookieWatches        // nil unless the peer has the stock Go jar
 	servers  map[string]*exec.Cmd // by address
 }
 

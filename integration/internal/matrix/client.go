@@ -64,7 +64,10 @@ func (c *client) refused(pattern string, words ...string) {
 
 func (c *client) connect(params ...string) {
 	words := slices.Concat(c.connection, params)
-	c.watch.connected(!slices.Contains(words, "cookies=off"))
+	_, addr, _ := strings.Cut(c.connection[1], "://")
+	for _, watch := range c.watches[addr] {
+		watch.connected(!slices.Contains(words, "cookies=off"))
+	}
 	c.do(words...)
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
@@ -22,6 +23,20 @@ type cookieWatch struct {
 	changed   bool   // the last call was such an action
 	oldCookie string // what that action carried
 	dropped   bool
+}
+
+// cookieWatches has, for each address that a client may dial, the watches of the
+// taps behind it. Each tap has its own, since another client's call between an
+// action and the next call would hide a drop.
+type cookieWatches map[string][]*cookieWatch
+
+func (all cookieWatches) sawDrop() bool {
+	for _, watches := range all {
+		if slices.ContainsFunc(watches, (*cookieWatch).sawDrop) {
+			return true
+		}
+	}
+	return false
 }
 
 // connected starts the watch anew, for a client with an empty jar or with none.

@@ -53,9 +53,14 @@ func TestOnlyADroppedCookieIsRetried(t *testing.T) {
 		runs := 0
 		got := cell{peer: "p", mode: "m", stockGoJar: c.stockGoJar, run: func(t *trial) {
 			if runs++; runs <= c.failures {
-				t.watch.connected(c.cookiesOn)
-				t.watch.sawSuccess(method+c.setBy, metadata.Pairs("cookie", "lb=1; arrow_flight_session=old"), metadata.Pairs("set-cookie", "arrow_flight_session=new"))
-				t.watch.sawRequest(metadata.Pairs("cookie", "arrow_flight_session="+c.nextSends))
+				watch, other := new(cookieWatch), new(cookieWatch)
+				first, second := t.tap("passthrough:///unused", hooks{watch: watch}), t.tap("passthrough:///unused", hooks{watch: other}) // No call reaches either.
+				t.client(parrot("ok"), first.addr, map[bool]string{false: "cookies=off"}[c.cookiesOn]).connect()
+				watch.sawSuccess(method+c.setBy, metadata.Pairs("cookie", "lb=1; arrow_flight_session=old"), metadata.Pairs("set-cookie", "arrow_flight_session=new"))
+				// Another client comes between the two calls.
+				t.client(parrot("ok"), second.addr).connect()
+				other.sawRequest(nil)
+				watch.sawRequest(metadata.Pairs("cookie", "arrow_flight_session="+c.nextSends))
 				t.failf("on purpose")
 			}
 		}}.evaluate(t.Context(), nil)

@@ -62,8 +62,8 @@ func (t *trial) server(argv ...string) string {
 // If the trial watches cookies, the address is that of a tap before the server.
 func (t *trial) serve(mode string, flags ...string) string {
 	addr := t.serveAt("127.0.0.1:0", mode, flags)
-	if t.watch != nil {
-		return t.tap(addr, hooks{watch: t.watch}).addr
+	if t.watches != nil {
+		return t.tap(addr, hooks{watch: new(cookieWatch)}).addr
 	}
 	return addr
 }

@@ -23,9 +23,13 @@ func throughProxy(t *trial, p clientPeer) {
 		t.must(err)
 		t.cleanup(func() { socket.Close() })
 
+		one, two := t.serve(mode), t.serve(mode)
+		if t.watches != nil {
+			t.watches[listener.Addr().String()] = slices.Concat(t.watches[one], t.watches[two])
+		}
 		cmd := t.command("haproxy", "-db", "-f", "integration/internal/matrix/haproxy.cfg")
 		cmd.ExtraFiles = []*os.File{socket}
-		cmd.Env = append(cmd.Env, "LISTEN=fd@3", "CERTIFICATE="+bundle, "NODE_ONE="+t.serve(mode), "NODE_TWO="+t.serve(mode))
+		cmd.Env = append(cmd.Env, "LISTEN=fd@3", "CERTIFICATE="+bundle, "NODE_ONE="+one, "NODE_TWO="+two)
 		t.start(cmd)
 		useSession(t.clientOf(p, "grpc+tls://"+listener.Addr().String(), "ca="+ca))
 	}

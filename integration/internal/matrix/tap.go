@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
@@ -43,6 +44,9 @@ func (t *trial) tap(upstream string, h hooks) *tap {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	t.must(err)
 	p := &tap{addr: listener.Addr().String(), upstream: t.dial(upstream), hooks: h, seen: map[string][]metadata.MD{}}
+	if t.watches != nil {
+		t.watches[p.addr] = append(slices.Clone(t.watches[upstream]), h.watch)
+	}
 	server := grpc.NewServer(grpc.UnknownServiceHandler(p.forward))
 	go func() { _ = server.Serve(listener) }()
 	t.cleanup(server.Stop)
