@@ -165,6 +165,15 @@ func TestSetCookieIsReadAsRFC6265Says(t *testing.T) {
 			`a=1; Expires=01 Jan 1970 00:60:00`:                    `a=1`,
 			`a=1; Expires=01 Jan 1600 00:00:00`:                    `a=1`,
 			`a=1; Expires=01 Jan 1970 00:00:00; Expires=sometime.`: ``,
+
+			`a=1; Expires=Thu, 01 Jan 1970 GMT`:           ``,
+			`a=1; Expires=Thu, 01 Jan 1970 23:59 GMT`:     `a=1`,
+			`a=1; Expires=Thu, 01 Jan 1970 23:59:590 GMT`: `a=1`,
+			`a=1; Expires=Thu, 01 Jan 1970 xx:yy:zz GMT`:  `a=1`,
+			`a=1; Expires=Thu, 01 Jan 1970 23.59.59 GMT`:  `a=1`,
+			`a=1; Expires=Thu, 01 Jan 1970 235959 GMT`:    `a=1`,
+			`a=1; Expires=Thu, 01 Jan 1970 noon`:          `a=1`,
+			`a=1; Expires=Jan 1 99:00`:                    `a=1`,
 		} {
 			r.jar.Reset()
 			ft.OK(t, give(r.Client, "a=old"))

@@ -131,17 +131,20 @@ func parseMaxAge(text string) (age time.Duration, ok bool) {
 }
 
 var (
-	dateWord  = regexp.MustCompile(`[^\t -/;-@\[-\x60{-~]+`)
-	timeOfDay = regexp.MustCompile(`^(\d\d?):(\d\d?):(\d\d?)(?:\D|$)`)
-	monthName = []string{"jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"}
+	dateWord      = regexp.MustCompile(`[^\t -/;-@\[-\x60{-~]+`)
+	timeOfDay     = regexp.MustCompile(`^(\d\d?):(\d\d?):(\d\d?)(?:\D|$)`)
+	monthName     = []string{"jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"}
+	weekdayOrZone = []string{"mon", "tue", "wed", "thu", "fri", "sat", "sun", "gmt", "utc"}
 )
 
 // parseCookieDate follows section 5.1.1 of RFC 6265, which picks the parts of a
-// date out of words in any order. Unlike the RFC, it takes a date with no time.
+// date out of words in any order. Unlike the RFC, it takes a date with no
+// time, if no word in it could have been meant as one.
 func parseCookieDate(text string) (date time.Time, ok bool) {
 	const missing = -1
 	day, month, year := missing, missing, missing
 	var clock []string
+	unexplained := strings.Contains(text, ":")
 	for _, word := range dateWord.FindAllString(text, 32) {
 		digits := len(word) - len(strings.TrimLeft(word, "0123456789"))
 		number, _ := strconv.Atoi(word[:digits])
@@ -150,17 +153,20 @@ func parseCookieDate(text string) (date time.Time, ok bool) {
 				continue
 			}
 		}
+		abbreviation := strings.ToLower(word[:min(3, len(word))])
 		switch {
 		case day == missing && (digits == 1 || digits == 2):
 			day = number
-		case month == missing && digits == 0:
-			month = slices.Index(monthName, strings.ToLower(word[:min(3, len(word))]))
+		case month == missing && slices.Contains(monthName, abbreviation):
+			month = slices.Index(monthName, abbreviation)
 		case year == missing && digits >= 2 && digits <= 4:
 			year = number
+		case !slices.Contains(weekdayOrZone, abbreviation):
+			unexplained = true
 		}
 	}
 	switch {
-	case day == missing || month == missing || year == missing:
+	case day == missing || month == missing || year == missing || clock == nil && unexplained:
 		return time.Time{}, false
 	case year < 70:
 		year += 2000
