@@ -27,18 +27,26 @@ type Jar struct {
 	// uses neither of Arrow's. Set it before use.
 	SessionCookie string
 
-	// HoldOnLoss keeps calls from running on default options once the session
-	// is lost, whatever the server does. Every call then fails with an error for
-	// which [IsSessionLost] is true, until the client calls [Jar.Restore] or
+	// HoldOnLoss keeps calls from running on default options once the jar knows
+	// that the session is lost. Every call then fails with an error for which
+	// [IsSessionLost] is true, until the client calls [Jar.Restore] or
 	// [Jar.Reset], sets an option or closes the session. Only Handshake,
 	// GetSessionOptions and a DoGet with a sealed ticket still reach the server.
 	// Set it before use.
 	//
-	// arrow-go's server does not refuse a lost session: it starts another, and
-	// runs the call there. The jar sees the new id and withholds the result. It
-	// also checks the session with GetSessionOptions before each DoPut and
-	// DoExchange. A write can still run there if it is part of another call, or if
-	// the session ends just after that check, and the error then says so.
+	// The jar knows of a loss when the server refuses the session, deletes its
+	// cookie or sends another id, and when the cookie expires. arrow-go's server
+	// sends another id only with a call that it has run in the new session. The
+	// jar withholds that call's result, and the error says that it ran.
+	//
+	// The jar also calls GetSessionOptions after it has set options, and before
+	// each DoPut and DoExchange. If the options that the server listed before are
+	// all gone, the session is lost, and the write is not sent. This is the only
+	// way to notice a server that starts an empty session under the same id. Such
+	// a server runs other calls on its defaults until then, and goes unnoticed if
+	// it lists a default in place of an option. With any server that does not
+	// refuse a lost session, a write can still run on defaults if it is part of
+	// another call, or if the session ends just after the check.
 	HoldOnLoss bool
 
 	once  sync.Once

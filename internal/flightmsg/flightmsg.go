@@ -122,12 +122,17 @@ func TypeOf(m any) string {
 	return string(untypedField(m, "type", 1))
 }
 
-// BodyOf returns the body of an Action or Result, or nil.
-func BodyOf(m any) []byte {
+// BodyOf returns the body of an Action or Result that knows its own fields, or nil.
+func BodyOf(m any) []byte { return body(m, 0) }
+
+// ActionBody is [BodyOf] for an Action, which a gateway may hold in a message of any type.
+func ActionBody(m any) []byte { return body(m, 2) }
+
+func body(m any, number wire.Tag) []byte {
 	if bodied, ok := m.(interface{ GetBody() []byte }); ok {
 		return bodied.GetBody()
 	}
-	return untypedField(m, "body", 0)
+	return untypedField(m, "body", number)
 }
 
 // untypedField returns a string or bytes field of a message that is not of

@@ -20,6 +20,7 @@ const maxReadAhead = 8
 // A deferredStream opens only when its request is sent, because the request
 // decides how the jar treats it. Every DoAction is one, since the action's type
 // matters. So is a DoGet during a loss, which may go on if its ticket is sealed.
+// A proxy reads in a goroutine of its own, which may come first, and so waits.
 //
 // SetSessionOptions and CloseSession run to their end inside SendMsg, so that
 // releasing the action lock never depends on the caller reading the stream.
@@ -31,7 +32,8 @@ type deferredStream struct {
 	next   nextHop
 
 	once    sync.Once
-	stream  clientStream // It never opens if the jar answers the action itself.
+	decided chan struct{} // closed once the stream has opened, or never will
+	stream  clientStream  // It never opens if the jar answers the action itself.
 	openErr error
 
 	results []proto.Message // read ahead
@@ -44,15 +46,32 @@ func (d *deferredStream) open(kind callKind) error {
 	return d.openErr
 }
 
-// ready opens the stream if SendMsg has not.
+// decide runs f, which opens the stream or answers for it, unless that is done.
+func (d *deferredStream) decide(f func()) {
+	d.once.Do(func() {
+		defer close(d.decided)
+		f()
+	})
+}
+
+// ready opens the stream if SendMsg has not, for a call that will send no request.
 func (d *deferredStream) ready() (opened bool, err error) {
-	d.once.Do(func() { _ = d.open(callInSession) })
+	d.decide(func() { _ = d.open(callInSession) })
 	return d.stream.opened.Load(), d.openErr
+}
+
+// awaitRequest is ready, once the caller has sent its request or given up.
+func (d *deferredStream) awaitRequest() (opened bool, err error) {
+	select {
+	case <-d.decided:
+	case <-d.ctx.Done():
+	}
+	return d.ready()
 }
 
 func (d *deferredStream) SendMsg(m any) (err error) {
 	sent := false
-	d.once.Do(func() {
+	d.decide(func() {
 		switch actionType := flightmsg.TypeOf(m); {
 		case actionType == flightmsg.SetSessionOptions || actionType == flightmsg.CloseSession:
 			sent, err = true, d.changeSession(m, actionType == flightmsg.CloseSession)
@@ -108,7 +127,13 @@ func (d *deferredStream) changeSession(action any, closes bool) error {
 	if d.openErr = j.restoreIfDue(d.ctx, h, &d.next); d.openErr != nil {
 		return d.openErr
 	}
-	return d.setOptions(action)
+	if err := d.setOptions(action); err != nil {
+		return err
+	}
+	if len(d.results) > 0 {
+		j.learnListed(d.ctx, h, &d.next)
+	}
+	return nil
 }
 
 func (d *deferredStream) setOptions(action any) error {
@@ -124,7 +149,7 @@ func (d *deferredStream) setOptions(action any) error {
 		// Success would promise options that the next call will not have.
 		d.results, d.end = nil, errLostDuringSet
 	default:
-		c.rememberSet(flightmsg.BodyOf(action), flightmsg.BodyOf(d.results[0]))
+		c.rememberSet(flightmsg.ActionBody(action), flightmsg.BodyOf(d.results[0]))
 	}
 	return nil
 }
@@ -190,7 +215,7 @@ func (d *deferredStream) runToEnd(action any) error {
 }
 
 func (d *deferredStream) RecvMsg(m any) error {
-	if _, err := d.ready(); err != nil {
+	if _, err := d.awaitRequest(); err != nil {
 		return err
 	}
 	if len(d.results) > 0 {
@@ -212,14 +237,14 @@ func (d *deferredStream) CloseSend() error {
 }
 
 func (d *deferredStream) Header() (metadata.MD, error) {
-	if opened, err := d.ready(); !opened {
+	if opened, err := d.awaitRequest(); !opened {
 		return nil, err
 	}
 	return d.stream.Header()
 }
 
 func (d *deferredStream) Trailer() metadata.MD {
-	if opened, _ := d.ready(); !opened {
+	if !d.stream.opened.Load() {
 		return nil
 	}
 	return d.stream.Trailer()

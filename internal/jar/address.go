@@ -47,11 +47,11 @@ func destinationOf(cc *grpc.ClientConn, callAuthority string) destination {
 }
 
 // callAuthority returns the :authority that grpc.CallAuthority sets for one
-// call, or "". The oldest supported release of gRPC lacks that option's type.
+// call, or "".
 func callAuthority(opts []grpc.CallOption) (authority string) {
 	for _, opt := range opts {
-		if v := reflect.ValueOf(opt); v.Kind() == reflect.Struct && v.Type().Name() == "AuthorityOverrideCallOption" {
-			authority = stringField(v, "Authority")
+		if override, ok := opt.(grpc.AuthorityOverrideCallOption); ok {
+			authority = override.Authority
 		}
 	}
 	return authority

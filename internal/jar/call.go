@@ -93,8 +93,7 @@ func (j *Jar) Unary(ctx context.Context, method string, req, reply any, cc *grpc
 	if j.installedIn(opts) {
 		return invoker(ctx, method, req, reply, cc, opts...)
 	}
-	c := &unaryCall{call: call{jar: j, kind: kindOf(method)}}
-	return c.invoke(ctx, &nextHop{conn: cc, opts: opts, invoker: invoker}, method, req, reply)
+	return j.newCall(kindOf(method)).invoke(ctx, &nextHop{conn: cc, opts: opts, invoker: invoker}, method, req, reply)
 }
 
 // A unaryCall is a call with one response. It is one allocation.
@@ -103,6 +102,8 @@ type unaryCall struct {
 	header, trailer metadata.MD
 	opts            [4]grpc.CallOption
 }
+
+func (j *Jar) newCall(kind callKind) *unaryCall { return &unaryCall{call: call{jar: j, kind: kind}} }
 
 func (c *unaryCall) invoke(ctx context.Context, next *nextHop, method string, req, reply any) error {
 	cookies, err := c.admit(ctx, next)

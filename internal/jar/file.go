@@ -34,6 +34,7 @@ type savedHost struct {
 	UnusualCookies []savedCookie     `json:"unusual_cookies,omitempty"`
 	Locations      []string          `json:"locations,omitempty"`
 	Options        map[string][]byte `json:"options,omitempty"`
+	Listed         []string          `json:"listed_options,omitempty"`
 	State          string            `json:"state,omitempty"`
 	LostToken      string            `json:"lost_token,omitempty"`
 }
@@ -83,6 +84,7 @@ func (h *host) saved(name string) savedHost {
 	saved := savedHost{
 		Addresses: []string{name}, Cookies: []savedCookie{}, Locations: slices.Sorted(maps.Keys(h.locations)),
 		Options: map[string][]byte{}, State: savedStates[h.state], LostToken: h.lostToken,
+		Listed: slices.Sorted(maps.Keys(h.listed)),
 	}
 	for option, value := range h.options {
 		saved.Options[option] = []byte(value)
@@ -189,6 +191,7 @@ func (j *Jar) loadHost(saved savedHost) (*host, error) {
 		}
 		h.options[name] = string(value)
 	}
+	h.listed = h.rememberedAmong(slices.Values(saved.Listed))
 	return h, j.loadCookies(h, slices.Concat(saved.Cookies, saved.UnusualCookies))
 }
 

@@ -70,6 +70,7 @@ func (h *host) clone() *host {
 	clone := *h
 	clone.actionLock = make(chan struct{}, 1)
 	clone.cookies, clone.options, clone.locations = slices.Clone(h.cookies), maps.Clone(h.options), maps.Clone(h.locations)
+	clone.listed = maps.Clone(h.listed)
 	return &clone
 }
 

@@ -35,6 +35,9 @@ type sessionRecord struct {
 	state sessionState
 	// options has each option that the server accepted, as an encoded SessionOptionValue.
 	options map[string]string
+	// listed has those of the options that the server has shown in answer to
+	// GetSessionOptions. A server need not show every option that it accepts.
+	listed map[string]bool
 	// changedAfter is the number of the latest call that had started when the
 	// token or the options last changed. A refusal of a call up to that number
 	// is about an earlier session.
@@ -102,13 +105,14 @@ func (c *call) rememberSet(request, result []byte) {
 		// If Restore was called meanwhile, the old options are still wanted too.
 		if h.state == sessionLost || h.state == sessionRestoreFailed {
 			if sameSession := c.token != "" && c.token == h.lostToken; !sameSession {
-				h.options = nil
+				h.options, h.listed = nil, nil
 			}
 			h.noteAlive()
 		}
 		if h.options == nil {
 			h.options = map[string]string{}
 		}
+		delete(h.listed, name) // Having just been set, it is no sign that the session is the old one.
 		if h.options[name], h.changedAfter = value, c.jar.latestCall; value == "" {
 			delete(h.options, name)
 		}

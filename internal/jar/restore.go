@@ -23,12 +23,12 @@ func (j *Jar) restoreIfDue(ctx context.Context, h *host, next *nextHop) error {
 	if !due {
 		return nil
 	}
-	result, err := j.act(ctx, next, callAction, flightmsg.SetSessionOptions, request)
+	result, err := j.newCall(callAction).act(ctx, next, flightmsg.SetSessionOptions, request)
 	refused := refusedNames(result)
 	if len(refused) > 0 {
 		// A session with only some of the options is of no use. If the close
 		// fails, the session expires.
-		_, _ = j.act(ctx, next, callAction, flightmsg.CloseSession, nil)
+		_, _ = j.newCall(callAction).act(ctx, next, flightmsg.CloseSession, nil)
 	}
 
 	j.mu.Lock()
@@ -70,35 +70,8 @@ func (j *Jar) beginRestore(h *host) (request []byte, due bool) {
 	return request, true
 }
 
-// confirmSession makes a harmless call before a stream whose own response would
-// show a loss too late, or not at all. It is for a jar with HoldOnLoss.
-//
-// arrow-go's server runs a write in a new session before the jar sees the new
-// id. And a stateless server lets a login with a lost token start a new session,
-// whose token looks just like a renewed one.
-func (c *call) confirmSession(ctx context.Context, next *nextHop, method string) error {
-	writes := method == flightmsg.Service+"DoPut" || method == flightmsg.Service+"DoExchange"
-	if !writes && c.kind != callLogin {
-		return nil
-	}
-	j := c.jar
-	j.mu.Lock()
-	h, _ := j.hostOf(next)
-	token, state := h.token, h.state
-	j.mu.Unlock()
-	if hasID := sessionID(token) != ""; token == "" || state != sessionLive || hasID != writes {
-		return nil
-	}
-	_, err := j.act(ctx, next, callIndependent, flightmsg.GetSessionOptions, nil)
-	if writes && IsSessionLost(err) {
-		return errSessionHeld
-	}
-	c.unconfirmed = err != nil && !writes
-	return nil
-}
-
 // act runs an action that has one result, and returns the result's body.
-func (j *Jar) act(ctx context.Context, next *nextHop, kind callKind, actionType string, body []byte) ([]byte, error) {
+func (c *unaryCall) act(ctx context.Context, next *nextHop, actionType string, body []byte) ([]byte, error) {
 	action, err := flightmsg.New("Action")
 	if err != nil {
 		return nil, err
@@ -114,7 +87,6 @@ func (j *Jar) act(ctx context.Context, next *nextHop, kind callKind, actionType 
 	if own.invoker == nil {
 		own.invoker = invokerOver(next.streamer)
 	}
-	c := &unaryCall{call: call{jar: j, kind: kind}}
 	if err := c.invoke(ctx, &own, flightmsg.DoAction, action, result); err != nil {
 		return nil, err
 	}

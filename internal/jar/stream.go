@@ -17,7 +17,7 @@ func (j *Jar) Stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.Client
 	}
 	next := nextHop{conn: cc, opts: opts, streamer: streamer}
 	if method == flightmsg.DoAction || method == flightmsg.DoGet && j.isHolding(&next) {
-		return &deferredStream{jar: j, ctx: ctx, desc: desc, method: method, next: next}, nil
+		return &deferredStream{jar: j, ctx: ctx, desc: desc, method: method, next: next, decided: make(chan struct{})}, nil
 	}
 	s := &clientStream{call: call{jar: j, kind: kindOf(method)}}
 	if err := s.open(ctx, desc, method, &next); err != nil {
