@@ -13,12 +13,11 @@ type Block string
 
 // The header's fields, by offset.
 const (
-	blockSize    = 0  // uint32, of the whole block
-	blockOwner   = 4  // uint32, a number from the owner table
-	blockRev     = 8  // uint64
-	blockExpires = 16 // int64
-	blockKeySize = 24 // uint8
-	blockHeader  = 25
+	blockOwner   = 0  // uint32, a number from the owner table
+	blockRev     = 4  // uint64
+	blockExpires = 12 // int64
+	blockKeySize = 20 // uint8
+	blockHeader  = 21
 )
 
 // The most that a block can hold.
@@ -40,7 +39,6 @@ func NewDraft(key string, rev uint64, expires int64, dataSize int) Draft {
 }
 
 func (d Draft) finish(owner uint32) Block {
-	binary.LittleEndian.PutUint32(d[blockSize:], uint32(len(d)))
 	binary.LittleEndian.PutUint32(d[blockOwner:], owner)
 	return Block(wire.Own(d))
 }

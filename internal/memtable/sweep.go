@@ -93,22 +93,13 @@ func (s *shard) sweep(t *Table, now int64) (freed []Block, soonest int64) {
 		return nil, s.soonest
 	}
 	s.soonest = record.Never
-	for i := 0; i < len(s.cells); i++ {
-		c := s.cells[i]
-		if c.start == nil {
-			continue
+	for _, b := range s.blocks {
+		if b.liveAt(now) {
+			s.soonest = min(s.soonest, b.Expires())
+		} else {
+			freed = append(freed, b)
+			s.free(t, b)
 		}
-		expires := int64(c.second) * 1000
-		if expires <= now {
-			expires = c.block().Expires()
-		}
-		if now < expires {
-			s.soonest = min(s.soonest, expires)
-			continue
-		}
-		freed = append(freed, c.block())
-		s.free(t, i)
-		i-- // The cell may have been refilled.
 	}
 	s.shrink()
 	return freed, s.soonest

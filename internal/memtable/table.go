@@ -1,10 +1,11 @@
-// Package memtable keeps records in this process, in little memory and with
-// nothing in them for the garbage collector to follow. Times are Unix milliseconds.
+// Package memtable keeps records in this process, each in one allocation with
+// nothing in it for the garbage collector to follow. Times are Unix milliseconds.
 package memtable
 
 import (
 	"errors"
 	"hash/maphash"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -31,53 +32,47 @@ type Table struct {
 
 // A shard holds the records whose keys hash to it.
 type shard struct {
-	mu sync.Mutex
-	index
-	soonest int64    // no record expires before this
-	_       [16]byte // keeps shards on separate cache lines
+	mu      sync.Mutex
+	blocks  map[string]Block // Each key shares its block's memory.
+	peak    int              // the most blocks that this map has held
+	soonest int64            // no record expires before this
+	_       [32]byte         // keeps shards on separate cache lines
 }
 
 // New returns an empty table.
 func New() *Table {
 	t := &Table{seed: maphash.MakeSeed(), sweeper: sweeper{due: record.Never}}
 	for i := range t.shards {
-		t.shards[i].soonest = record.Never
+		t.shards[i].blocks, t.shards[i].soonest = map[string]Block{}, record.Never
 	}
 	return t
 }
 
-// place returns the number of key's shard, and its hash within that shard.
-func (t *Table) place(key string) (int, uint32) {
-	hash := maphash.String(t.seed, key)
-	return int(hash % shardCount), uint32(hash >> 32)
+// place returns the number of key's shard.
+func (t *Table) place(key string) int { return int(maphash.String(t.seed, key) % shardCount) }
+
+// lock locks key's shard, and returns it.
+func (t *Table) lock(key string) *shard {
+	s := &t.shards[t.place(key)]
+	s.mu.Lock()
+	return s
 }
 
 // Get returns key's block, or "" if there is none or it has expired.
 func (t *Table) Get(key string, now int64) Block {
-	i, hash := t.place(key)
-	if b := t.shards[i].get(key, hash); b.liveAt(now) {
+	s := t.lock(key)
+	defer s.mu.Unlock()
+	if b := s.blocks[key]; b.liveAt(now) {
 		return b
 	}
 	return ""
 }
 
-func (s *shard) get(key string, hash uint32) Block {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	b, _ := s.find(key, hash)
-	return b
-}
-
 // GetOwned is [Table.Get] with the record's owner.
 func (t *Table) GetOwned(key string, now int64) (_ Block, owner string) {
-	i, hash := t.place(key)
-	return t.shards[i].getOwned(t, key, hash, now)
-}
-
-func (s *shard) getOwned(t *Table, key string, hash uint32, now int64) (Block, string) {
-	s.mu.Lock()
+	s := t.lock(key)
 	defer s.mu.Unlock()
-	if b, _ := s.find(key, hash); b.liveAt(now) {
+	if b := s.blocks[key]; b.liveAt(now) {
 		return b, t.owners.name(b.owner())
 	}
 	return "", ""
@@ -86,19 +81,18 @@ func (s *shard) getOwned(t *Table, key string, hash uint32, now int64) (Block, s
 // Put stores d if key's record has revision prevRev, or if that is 0 and there
 // is none. Otherwise it returns one of a store's answers from package fault.
 func (t *Table) Put(key string, d Draft, prevRev uint64, o Ownership, now int64) error {
-	i, hash := t.place(key)
-	err := t.shards[i].swap(t, key, hash, d, prevRev, o, now)
+	err := t.swap(key, d, prevRev, o, now)
 	if err != nil && !errors.Is(err, fault.ErrConflict) {
 		t.sweep(now) // Expired records must not count towards a cap.
-		err = t.shards[i].swap(t, key, hash, d, prevRev, o, now)
+		err = t.swap(key, d, prevRev, o, now)
 	}
 	return err
 }
 
-func (s *shard) swap(t *Table, key string, hash uint32, d Draft, prevRev uint64, o Ownership, now int64) error {
-	s.mu.Lock()
+func (t *Table) swap(key string, d Draft, prevRev uint64, o Ownership, now int64) error {
+	s := t.lock(key)
 	defer s.mu.Unlock()
-	old, i := s.find(key, hash)
+	old := s.blocks[key]
 	if live := old.liveAt(now); live && old.Rev() != prevRev || !live && prevRev != 0 {
 		return fault.ErrConflict
 	}
@@ -111,7 +105,8 @@ func (s *shard) swap(t *Table, key string, hash uint32, d Draft, prevRev uint64,
 		return err
 	}
 	b := d.finish(owner)
-	s.put(i, b, hash)
+	s.blocks[b.Key()] = b // This replaces the old key too, and so frees the old block.
+	s.peak = max(s.peak, len(s.blocks))
 	if b.Expires() < s.soonest {
 		s.soonest = b.Expires()
 		t.sweeper.schedule(t, s.soonest, now)
@@ -121,23 +116,27 @@ func (s *shard) swap(t *Table, key string, hash uint32, d Draft, prevRev uint64,
 
 // Delete removes key's record, if there is one.
 func (t *Table) Delete(key string) {
-	i, hash := t.place(key)
-	t.shards[i].delete(t, key, hash)
-}
-
-func (s *shard) delete(t *Table, key string, hash uint32) {
-	s.mu.Lock()
+	s := t.lock(key)
 	defer s.mu.Unlock()
-	if _, i := s.find(key, hash); i >= 0 {
-		s.free(t, i)
+	if b := s.blocks[key]; b != "" {
+		s.free(t, b)
 		s.shrink()
 	}
 }
 
-// free removes the record in cell i. The shard must be locked.
-func (s *shard) free(t *Table, i int) {
-	_, _ = t.owners.move(s.cells[i].block().owner(), Ownership{}) // Only gaining an owner can fail.
-	s.remove(i)
+// free removes a record. The shard must be locked.
+func (s *shard) free(t *Table, b Block) {
+	_, _ = t.owners.move(b.owner(), Ownership{}) // Only gaining an owner can fail.
+	delete(s.blocks, b.Key())
+}
+
+// shrink rebuilds a shard that is mostly empty, since a Go map never gives
+// memory back. The shard must be locked.
+func (s *shard) shrink() {
+	const smallestMap = 8
+	if s.peak > 4*len(s.blocks)+smallestMap {
+		s.blocks, s.peak = maps.Collect(maps.All(s.blocks)), len(s.blocks) // maps.Clone would keep the size.
+	}
 }
 
 // Count returns the number of records that have an owner.
@@ -150,7 +149,7 @@ func (t *Table) Count(now int64) int {
 func (t *Table) List(owner, cursor string, limit int, now int64) (page []string, next string) {
 	first, number := 0, t.owners.number(owner)
 	if cursor != "" {
-		first, _ = t.place(cursor)
+		first = t.place(cursor)
 	}
 	var keys []string
 	for i := first; i < shardCount && len(keys) <= limit; i, cursor = i+1, "" {
@@ -170,9 +169,9 @@ func (t *Table) List(owner, cursor string, limit int, now int64) (page []string,
 
 func (s *shard) sortedKeys(wanted func(Block) bool) (keys []string) {
 	s.mu.Lock()
-	for _, c := range s.cells {
-		if b := c.block(); wanted(b) {
-			keys = append(keys, b.Key())
+	for key, b := range s.blocks {
+		if wanted(b) {
+			keys = append(keys, key)
 		}
 	}
 	s.mu.Unlock()
