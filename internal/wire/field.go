@@ -4,7 +4,6 @@
 package wire
 
 import (
-	"encoding/binary"
 	"errors"
 	"unsafe"
 
@@ -27,26 +26,6 @@ const (
 // Next splits the first field from s. A length-delimited field yields text
 // and a numeric one yields num. The tag is 0 if s starts with no valid field.
 func Next(s string) (tag Tag, text string, num uint64, rest string) {
-	// Nearly every field has a one-byte tag, and a size or value that is short.
-	if len(s) >= 2 && s[0] > 7 && s[0] < 0x80 {
-		tag = Tag(s[0])
-		head, size := 2, int(s[1])
-		if size >= 0x80 && len(s) > 2 && s[2] < 0x80 {
-			head, size = 3, size-0x80+int(s[2])<<7
-		}
-		switch short := head == 3 || size < 0x80; {
-		case tag&7 == Bytes && short && head+size <= len(s):
-			return tag, s[head : head+size], 0, s[head+size:]
-		case tag&7 == Varint && short:
-			return tag, "", uint64(size), s[head:]
-		case tag&7 == Fixed64 && len(s) >= 9:
-			return tag, "", binary.LittleEndian.Uint64(View(s[1:])), s[9:]
-		}
-	}
-	return nextInFull(s)
-}
-
-func nextInFull(s string) (tag Tag, text string, num uint64, rest string) {
 	b := View(s)
 	number, kind, head := protowire.ConsumeTag(b)
 	if head < 0 || number > protowire.MaxValidNumber {
@@ -73,22 +52,14 @@ func nextInFull(s string) (tag Tag, text string, num uint64, rest string) {
 
 // AppendText appends a length-delimited field.
 func AppendText(b []byte, tag Tag, text string) []byte {
-	return append(appendVarint(appendVarint(b, uint64(tag)), uint64(len(text))), text...)
+	return protowire.AppendString(protowire.AppendVarint(b, uint64(tag)), text)
 }
 
 // AppendNumber appends a varint or fixed64 field, as the tag says.
 func AppendNumber(b []byte, tag Tag, num uint64) []byte {
-	b = appendVarint(b, uint64(tag))
+	b = protowire.AppendVarint(b, uint64(tag))
 	if tag&7 == Fixed64 {
 		return protowire.AppendFixed64(b, num)
-	}
-	return appendVarint(b, num)
-}
-
-// appendVarint is protowire's, with the usual case small enough to be inlined.
-func appendVarint(b []byte, num uint64) []byte {
-	if num < 0x80 {
-		return append(b, byte(num))
 	}
 	return protowire.AppendVarint(b, num)
 }

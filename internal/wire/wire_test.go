@@ -82,7 +82,7 @@ func TestChangesAndMergeUndoEachOther(t *testing.T) {
 	}
 }
 
-// FuzzField holds the short cuts of Next to protobuf's own reader.
+// FuzzField holds Next to protobuf's own reader.
 func FuzzField(f *testing.F) {
 	for _, seed := range []string{"\x08\x01", "\x08\x80\x01", "\x0a\x01ab", "\x0a\x80\x00", "\x19abcdefgh", "\x0b\x0c", "\x0dabcd", "\x80\x01\x00"} {
 		f.Add(seed)
