@@ -111,7 +111,7 @@ func (c *unaryCall) invoke(ctx context.Context, next *nextHop, method string, re
 		return err
 	}
 	opts := append(append(c.opts[:0], next.opts...), &c.call, grpc.Header(&c.header), grpc.Trailer(&c.trailer))
-	err = send(ctx, &cookies, opts, func(ctx context.Context, opts []grpc.CallOption) error {
+	err = c.jar.send(ctx, &cookies, opts, func(ctx context.Context, opts []grpc.CallOption) error {
 		return next.invoker(ctx, method, req, reply, next.conn, opts...)
 	})
 	c.take(stageTrailers, c.header, c.trailer, err)

@@ -6,6 +6,7 @@ package jar
 import (
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // These are what servers send, whether ours or Arrow's.
@@ -19,6 +20,8 @@ const (
 // A Jar is safe for concurrent use once its Settings are set.
 type Jar struct {
 	Settings Settings
+
+	lastContext atomic.Pointer[cookieContext]
 
 	mu    sync.Mutex // guards the rest, and every host
 	hosts hostTable

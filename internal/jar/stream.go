@@ -60,7 +60,7 @@ func (s *clientStream) open(ctx context.Context, desc *grpc.StreamDesc, method s
 		ctx, s.cancel = context.WithCancel(ctx)
 	}
 	opts := append(append(s.opts[:0], next.opts...), &s.call, grpc.OnFinish(s.onFinish))
-	err = send(ctx, &cookies, opts, func(ctx context.Context, opts []grpc.CallOption) (err error) {
+	err = s.jar.send(ctx, &cookies, opts, func(ctx context.Context, opts []grpc.CallOption) (err error) {
 		s.finished.Store(false) // A start that was stopped for want of TLS has finished too.
 		s.ClientStream, err = next.streamer(ctx, desc, next.conn, method, opts...)
 		return err
