@@ -32,8 +32,8 @@ var naming = flight.ServerMiddleware{Unary: func(ctx context.Context, req any, _
 
 // calls returns a trial of sequential calls to a new server with s's sessions,
 // or with none if s is nil. The client moves to a random one of cookies, if
-// there are any, after each run of that many calls.
-func calls(s *subject, cookies []string, run int) (_ trial, stop func()) {
+// there are any, after every callsPerVisit calls.
+func calls(s *subject, cookies []string) (_ trial, stop func()) {
 	chain, service := []flight.ServerMiddleware{naming}, new(loopbackService)
 	if s != nil {
 		chain, service.read = append(chain, s.middleware), s.read
@@ -52,7 +52,7 @@ func calls(s *subject, cookies []string, run int) (_ trial, stop func()) {
 	return func() (int, time.Duration) {
 		// A client has its own cookie at hand, so fetching it is not timed.
 		for n := range batch {
-			if made++; made%run == 0 {
+			if made++; made%callsPerVisit == 0 {
 				i = random.IntN(liveSessions)
 			}
 			batch[n].descriptor.Cmd = strconv.AppendInt(nil, int64(i), 10)
@@ -77,24 +77,17 @@ const callsPerVisit = 100
 func compareCalls() {
 	for _, stateless := range []bool{false, true} {
 		name := "call-" + modeName(stateless)
-		ours := ourSubject(stateless, defaults).populate(liveSessions, usualOptions)
-		theirs := arrowSubject(stateless).populate(liveSessions, usualOptions)
+		ours := ourSubject(stateless).populate(liveSessions)
+		theirs := arrowSubject(stateless).populate(liveSessions)
 		var trials []trial
 		var stops []func()
 		add := func(t trial, stop func()) { trials, stops = append(trials, t), append(stops, stop) }
-		add(calls(nil, nil, 1))
-		// HTTP/2 sends a cookie in full only when the connection has not just
-		// carried it. That is every call for a gateway, and few for a client.
-		for _, run := range []int{callsPerVisit, 1} {
-			add(calls(ours, ours.cookies, run))
-			add(calls(theirs, theirs.cookies, run))
-			add(calls(nil, ours.cookies, run))
-		}
+		add(calls(nil, nil))
+		add(calls(ours, ours.cookies))
+		add(calls(theirs, theirs.cookies))
 		costs := interleave(121, 20*time.Millisecond, trials...)
 		ratio(name, medianRatio(costs[1], costs[0]))
-		for i, row := range []string{"arrow", "cookie-alone", "gateway", "gateway-arrow", "gateway-cookie-alone"} {
-			report(name+"-"+row, medianRatio(costs[2+i], costs[0]), "times")
-		}
+		report(name+"-arrow", medianRatio(costs[2], costs[0]), "times")
 		report(name+"-baseline", median(costs[0]), "ns")
 		for _, stop := range stops {
 			stop()

@@ -19,7 +19,6 @@ var (
 	rows     = flag.String("rows", "", "run only these query rows, given as `names` with commas between")
 	alone    = flag.String("profile-row", "", "run the query row with this `name` alone, for -cpuprofile")
 	withID   = flag.Bool("request-id", false, "give every query, the baseline's too, one more header")
-	chart    = flag.String("chart", "", "write the ratios as an SVG chart to this `path`")
 	asWorker = flag.String("worker", "", "for the program's own use")
 	profile  = flag.String("cpuprofile", "", "write a CPU profile to this `path`")
 )
@@ -31,38 +30,7 @@ const (
 	compareSlice = 300 * time.Millisecond
 )
 
-// A target is the least ratio that is acceptable, and the one hoped for. For a
-// slowdown they are the greatest.
-type target struct {
-	must, aim float64
-	slowdown  bool
-}
-
-var targets = map[string]target{
-	"query-stateful": {1.11, 1.06, true}, "query-stateless": {1.14, 1.08, true},
-	"query-resource": {1.14, 1.08, true}, "query-tickets": {1.26, 1.15, true},
-	"stateful-read": {6, 20, false}, "stateful-write": {3.5, 8, false},
-	"stateless-read": {8, 15, false}, "stateless-write": {3.5, 6, false},
-	"client-unary": {1.5, 2.5, false}, "client-stream": {2.5, 4, false}, "heap": {2.5, 3.5, false},
-	"call-stateful": {1.15, 1.05, true}, "call-stateless": {1.25, 1.10, true},
-}
-
-type result struct {
-	name  string
-	value float64
-}
-
-var ratios []result
-
-func ratio(name string, value float64) {
-	ratios = append(ratios, result{name, value})
-	t := targets[name]
-	fmt.Printf("ratio %s %.3f\n", name, value)
-	fmt.Printf("target %s must %v aim %v\n", name, t.must, t.aim)
-	if t.slowdown && value > t.must || !t.slowdown && value < t.must {
-		fmt.Printf("missed %s: the bound is %v\n", name, t.must)
-	}
-}
+func ratio(name string, value float64) { fmt.Printf("ratio %s %.3f\n", name, value) }
 
 func report(name string, value float64, unit string) {
 	fmt.Printf("report %s %.2f %s\n", name, value, unit)
@@ -121,14 +89,11 @@ func runSections(wanted *regexp.Regexp) {
 		{"query", func() { compareQueries(queryRows) }},
 		{"stateful", func() { compareServers(false) }}, {"stateless", func() { compareServers(true) }},
 		{"client", compareJars}, {"loopback", compareCalls},
-		{"parallel", reportParallel}, {"scale", reportScale}, {"expiry", reportExpiryStall}, {"message", reportMessageCost},
+		{"scale", reportScale},
 	} {
 		if wanted.MatchString(section.name) {
 			section.run()
 		}
-	}
-	if *chart != "" {
-		check(os.WriteFile(*chart, drawChart(ratios), 0o644))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -28,22 +29,24 @@ type queryRow struct {
 	server func() *queryService
 	// jar returns one client's middleware. It is nil for a client with none.
 	jar func() flight.ClientMiddleware
+	// forContext marks a row that is not of our sessions, and is there to compare with.
+	forContext bool
 }
 
-var queryBaseline = queryRow{"query-baseline", func() *queryService { return new(queryService) }, nil}
+var queryBaseline = queryRow{"query-baseline", func() *queryService { return new(queryService) }, nil, true}
 
 // cookieAlone is the row whose clients send a constant cookie, with no jar and no session.
 const cookieAlone = "query-cookie-alone"
 
 var queryRows = []queryRow{
-	{"query-stateful", func() *queryService { return serviceOf(ourSubject(false, defaults)) }, ourJar},
-	{"query-stateless", func() *queryService { return serviceOf(ourSubject(true, defaults)) }, ourJar},
-	{"query-resource", func() *queryService { return resourceService(false) }, ourJar},
-	{"query-tickets", func() *queryService { return resourceService(true) }, ourJar},
-	{"query-stateful-arrow", func() *queryService { return serviceOf(arrowSubject(false)) }, flight.NewClientCookieMiddleware},
-	{"query-stateless-arrow", func() *queryService { return serviceOf(arrowSubject(true)) }, flight.NewClientCookieMiddleware},
-	{"query-jar-alone", cookieService, ourJar},
-	{cookieAlone, queryBaseline.server, nil},
+	{"query-stateful", func() *queryService { return serviceOf(ourSubject(false)) }, ourJar, false},
+	{"query-stateless", func() *queryService { return serviceOf(ourSubject(true)) }, ourJar, false},
+	{"query-resource", func() *queryService { return resourceService(false) }, ourJar, false},
+	{"query-tickets", func() *queryService { return resourceService(true) }, ourJar, false},
+	{"query-stateful-arrow", func() *queryService { return serviceOf(arrowSubject(false)) }, flight.NewClientCookieMiddleware, true},
+	{"query-stateless-arrow", func() *queryService { return serviceOf(arrowSubject(true)) }, flight.NewClientCookieMiddleware, true},
+	{"query-jar-alone", cookieService, ourJar, true},
+	{cookieAlone, queryBaseline.server, nil, true},
 }
 
 func findQueryRow(name string) queryRow {
@@ -58,7 +61,8 @@ func findQueryRow(name string) queryRow {
 	return queryRow{}
 }
 
-// compareQueries prints each row's CPU time over that of a query with no sessions.
+// compareQueries prints each row's CPU time over that of a query with no sessions,
+// and what its client and server allocate for a query.
 func compareQueries(rows []queryRow) {
 	var trials []trial
 	for _, row := range append([]queryRow{queryBaseline}, rows...) {
@@ -69,13 +73,28 @@ func compareQueries(rows []queryRow) {
 	costs := interleave(queryRounds, time.Nanosecond, trials...) // One turn fills a slice.
 	for i, row := range rows {
 		value := medianRatio(costs[1+i], costs[0])
-		if _, bounded := targets[row.name]; bounded {
-			ratio(row.name, value)
-		} else {
+		if row.forContext {
 			report(row.name, value, "times")
+		} else {
+			ratio(row.name, value)
 		}
+		report(row.name+"-allocated", trials[1+i].bytesEach(), "B")
 	}
 	report(queryBaseline.name, median(costs[0]), "ns")
+	report(queryBaseline.name+"-allocated", trials[0].bytesEach(), "B")
+}
+
+// bytesEach returns what the process allocates for each operation, in the median of five runs.
+func (t trial) bytesEach() float64 {
+	each := make([]float64, 5)
+	for i := range each {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		operations, _ := t()
+		runtime.ReadMemStats(&after)
+		each[i] = float64(after.TotalAlloc-before.TotalAlloc) / float64(operations)
+	}
+	return median(each)
 }
 
 // profileQueries runs one row alone, and profiles all but its set-up.

@@ -43,7 +43,7 @@ func resourceService(sealTickets bool) *queryService {
 	if sealTickets {
 		cfg.TicketKeys = []session.Key{session.NewKey()}
 	}
-	s := ourSubject(false, defaults)
+	s := ourSubject(false)
 	s.middleware = must(flightsql.Server(s.manager, cfg))
 	service := serviceOf(s)
 	service.read = func(ctx context.Context, _ any) (any, error) {
@@ -93,7 +93,7 @@ func (s *queryService) work(ctx context.Context) error {
 
 func (s *queryService) GetFlightInfo(ctx context.Context, descriptor *flight.FlightDescriptor) (*flight.FlightInfo, error) {
 	if string(descriptor.Cmd) == fillCommand && s.fill != nil {
-		return new(flight.FlightInfo), s.fill(ctx, optionsOf(0, usualOptions))
+		return new(flight.FlightInfo), s.fill(ctx, optionsOf(0))
 	}
 	endpoint := &flight.FlightEndpoint{Ticket: &flight.Ticket{Ticket: descriptor.Cmd}}
 	return &flight.FlightInfo{FlightDescriptor: descriptor, Endpoint: []*flight.FlightEndpoint{endpoint}}, s.work(ctx)

@@ -58,9 +58,8 @@ func afterRead(read grpc.UnaryHandler, set func(ctx context.Context, value strin
 	}
 }
 
-var defaults session.Config
-
-func ourSubject(stateless bool, cfg session.Config) *subject {
+func ourSubject(stateless bool) *subject {
+	var cfg session.Config
 	cfg.Principal = func(ctx context.Context) (string, error) { return *ctx.Value(userKey{}).(*string), nil }
 	var m *session.Manager
 	if stateless {
@@ -168,21 +167,21 @@ func liveHeap() int {
 
 // optionsOf returns the options of session i. An option takes 30 bytes on the
 // wire, and its text is fresh, as if just decoded.
-func optionsOf(i, count int) map[string]string {
+func optionsOf(i int) map[string]string {
 	options := map[string]string{string([]byte(hotOption)): fmt.Sprintf("v-%010d", i)}
-	for n := 1; n < count; n++ {
+	for n := 1; n < usualOptions; n++ {
 		options[fmt.Sprintf("setting.%02d", n)] = fmt.Sprintf("v-%010d", i+n)
 	}
 	return options
 }
 
 // populate starts sessions through the interceptor.
-func (s *subject) populate(sessions, optionCount int) *subject {
+func (s *subject) populate(sessions int) *subject {
 	r := newRequest()
 	create := func(i int) string {
 		r.user = users[i%len(users)]
 		must(s.middleware.Unary(r.ctx, nil, getFlightInfo, func(ctx context.Context, _ any) (any, error) {
-			return nil, s.fill(ctx, optionsOf(i, optionCount))
+			return nil, s.fill(ctx, optionsOf(i))
 		}))
 		return r.setCookie
 	}
@@ -220,8 +219,8 @@ func (s *subject) discard() {
 
 // visits returns a trial of calls on random sessions. Requests are made ready
 // outside the timing, and so are in the cache, as one just decoded would be.
-func (s *subject) visits(handler grpc.UnaryHandler, seed uint64) trial {
-	random := rand.New(rand.NewPCG(seed, 2))
+func (s *subject) visits(handler grpc.UnaryHandler) trial {
+	random := rand.New(rand.NewPCG(1, 2))
 	var batch [32]*request
 	for i := range batch {
 		batch[i] = newRequest()

@@ -51,10 +51,10 @@ func work(name string) {
 	library, mode, _ := strings.Cut(name, "-")
 	s := arrowSubject(mode == "stateless")
 	if library == "ours" {
-		s = ourSubject(mode == "stateless", defaults)
+		s = ourSubject(mode == "stateless")
 	}
-	fmt.Println(s.populate(liveSessions, usualOptions).heapBytesPerEntry)
-	trials := map[string]trial{"read": s.visits(s.read, 1), "write": s.visits(s.write, 1)}
+	fmt.Println(s.populate(liveSessions).heapBytesPerEntry)
+	trials := map[string]trial{"read": s.visits(s.read), "write": s.visits(s.write)}
 	for requests := bufio.NewScanner(os.Stdin); requests.Scan(); {
 		operations, took := trials[requests.Text()].runFor(compareSlice)
 		// This waits for any collection to end, so that it does not run into

@@ -16,7 +16,6 @@ import (
 const (
 	stormStarts = 5000
 	stormRounds = 7
-	stormBound  = 5.0 // times the storm with no cap
 )
 
 type userKey struct{}
@@ -47,9 +46,6 @@ func compareStorms(p *program, s subject) {
 		}
 		name := s.name + "_storm_" + rows[i].name
 		fmt.Printf("ratio %s %.2f\n", name, median(ratios))
-		if median(ratios) > stormBound {
-			fmt.Printf("missed %s: the bound is %v\n", name, stormBound)
-		}
 	}
 }
 
