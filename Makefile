@@ -7,7 +7,7 @@ V18 := go -C integration/arrowgo
 FUZZTIME ?= 2m
 SOAKTIME ?= 5m
 
-.PHONY: test race vet lint interop bench soak fuzz apidiff
+.PHONY: test race versions vet lint interop bench soak fuzz apidiff
 
 test:
 	go test ./...
@@ -16,6 +16,10 @@ test:
 race:
 	go test -race -short ./session ./middleware ./flightsql ./cmd/flightsession/internal/sqlserver ./internal/testkit/model
 	go test -race -run 'ManySessions|Overlap|Displace|Unanswered' ./session/sqlsession
+
+versions:
+	scripts/outside.sh
+	scripts/current-grpc.sh
 
 vet:
 	go vet ./...
