@@ -23,25 +23,17 @@ import (
 // behindHAProxy puts two new nodes behind the sticky set-up that the manual shows.
 func behindHAProxy(t *testing.T, newNode func() *grpc.ClientConn) *grpc.ClientConn {
 	t.Helper()
-	program, err := exec.LookPath("haproxy")
-	if err != nil {
-		program, err = exec.LookPath("/usr/sbin/haproxy")
-	}
-	if err != nil && os.Getenv("CI") == "true" {
-		t.Fatal("haproxy is not installed, and CI=true")
-	} else if err != nil {
-		t.Skip("haproxy is not installed")
-	}
+	program := testserver.Find(t, "haproxy", "haproxy", "/usr/sbin/haproxy")
 	cert, key, err := testcert.New()
 	ft.OK(t, err)
 	bundle := filepath.Join(t.TempDir(), "bundle.pem")
 	ft.OK(t, os.WriteFile(bundle, slices.Concat(cert, key), 0o600))
 
 	addr := testserver.FreeAddr(t)
-	env := append(os.Environ(), "LISTEN="+addr, "CERTIFICATE="+bundle, "NODE_ONE="+newNode().Target(), "NODE_TWO="+newNode().Target())
+	env := []string{"LISTEN=" + addr, "CERTIFICATE=" + bundle, "NODE_ONE=" + newNode().Target(), "NODE_TWO=" + newNode().Target()}
 	testserver.Run(t, addr, func() *exec.Cmd {
-		cmd := exec.Command(program, "-db", "-f", "internal/matrix/haproxy.cfg")
-		cmd.Env = env
+		cmd := testserver.Command(t, program, "-db", "-f", "internal/matrix/haproxy.cfg")
+		cmd.Env = append(cmd.Env, env...)
 		return cmd
 	})
 	conn := ft.Must(grpc.NewClient(addr, grpc.WithTransportCredentials(ft.Must(credentials.NewClientTLSFromFile(bundle, "")))))

@@ -2,27 +2,21 @@ package arrowgo_test
 
 import (
 	"bufio"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 )
 
 func TestArrowsScenarioClientPasses(t *testing.T) {
-	bin := t.TempDir()
-	for dir, pattern := range map[string]string{".": "tool", "..": "./cmd/flight-integration-server"} {
-		if out, err := exec.CommandContext(t.Context(), "go", "build", "-C", dir, "-o", bin, pattern).CombinedOutput(); err != nil {
-			t.Fatalf("building %s: %v\n%s", pattern, err, out)
-		}
-	}
+	serverProgram := testserver.Build(t, "../cmd/flight-integration-server")
+	clientProgram := testserver.Build(t, ".", "tool")
 	for _, mode := range []string{"stateful", "stateless"} {
 		t.Run(mode, func(t *testing.T) {
-			server := exec.CommandContext(t.Context(), filepath.Join(bin, "flight-integration-server"),
-				"-port=0", "-scenario", "session_options", "-mode", mode)
+			server := testserver.Command(t, serverProgram, "-port=0", "-scenario", "session_options", "-mode", mode)
 			stdout, err := server.StdoutPipe()
 			must(t, err)
 			must(t, server.Start())
-			t.Cleanup(func() { _ = server.Wait() }) // The test's context has killed it.
 			line, _ := bufio.NewReader(stdout).ReadString('\n')
 			port, ok := strings.CutPrefix(strings.TrimSpace(line), "Server listening on localhost:")
 			if !ok {
@@ -31,7 +25,7 @@ func TestArrowsScenarioClientPasses(t *testing.T) {
 
 			// Arrow's client has the stock jar, which now and then drops a cookie.
 			for range 3 {
-				out, err := exec.CommandContext(t.Context(), filepath.Join(bin, "arrow-flight-integration-client"),
+				out, err := testserver.Command(t, clientProgram,
 					"-host", "localhost", "-port="+port, "-scenario", "session_options").CombinedOutput()
 				if err == nil {
 					return

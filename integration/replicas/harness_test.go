@@ -38,23 +38,26 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-var build = sync.OnceValues(func() (string, error) { return buildFrom("../..", "flightsession") })
+var builds = struct {
+	sync.Mutex
+	done map[string]bool
+}{done: map[string]bool{}}
 
-// buildFrom builds the command of the module in dir, and returns its path.
-func buildFrom(dir, name string) (string, error) {
-	path := filepath.Join(buildDir, name)
-	output, err := exec.Command("go", "-C", dir, "build", "-buildvcs=false", "-o", path, "./cmd/flightsession").CombinedOutput()
-	if err != nil {
-		err = fmt.Errorf("go build: %w\n%s", err, output)
+// buildOnce builds, for all tests, the command of the module that source returns.
+func buildOnce(t *testing.T, name string, source func() (dir string)) (path string) {
+	t.Helper()
+	builds.Lock()
+	defer builds.Unlock()
+	if path = filepath.Join(buildDir, name); !builds.done[name] {
+		must(t, os.Rename(testserver.Build(t, filepath.Join(source(), "cmd", "flightsession")), path))
+		builds.done[name] = true
 	}
-	return path, err
+	return path
 }
 
 func binary(t *testing.T) string {
 	t.Helper()
-	path, err := build()
-	must(t, err)
-	return path
+	return buildOnce(t, "flightsession", func() string { return "../.." })
 }
 
 // onEachStore runs test against a new server of each kind.
@@ -99,8 +102,8 @@ func serveWith(t *testing.T, path, dir, storeURL string, flags ...string) *tests
 	t.Helper()
 	addr := testserver.FreeAddr(t)
 	return testserver.Run(t, addr, func() *exec.Cmd {
-		cmd := exec.Command(path, append([]string{"serve", "--listen", addr, "--store", storeURL}, flags...)...)
-		cmd.Env = append(os.Environ(), "TMPDIR="+dir) // A killed replica leaves its files behind.
+		cmd := testserver.Command(t, path, append([]string{"serve", "--listen", addr, "--store", storeURL}, flags...)...)
+		cmd.Env = append(cmd.Env, "TMPDIR="+dir)
 		return cmd
 	})
 }

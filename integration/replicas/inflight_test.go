@@ -1,7 +1,6 @@
 package replicas
 
 import (
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -70,11 +69,7 @@ func TestWritesInFlight(t *testing.T) {
 
 func sessionsCommand(t *testing.T, storeURL string, args ...string) string {
 	t.Helper()
-	output, err := exec.Command(binary(t), append([]string{"sessions", "--store", storeURL}, args...)...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("sessions %q: %v\n%s", args, err, output)
-	}
-	return string(output)
+	return testserver.Output(t, binary(t), append([]string{"sessions", "--store", storeURL}, args...)...)
 }
 
 func listSessions(t *testing.T, storeURL string) (ids []string) {

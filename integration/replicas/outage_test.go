@@ -1,10 +1,9 @@
 package replicas
 
 import (
-	"context"
-	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -64,15 +63,12 @@ func TestServeNamesAnUnreachableStore(t *testing.T) {
 	t.Parallel()
 	addr := testserver.FreeAddr(t)
 	for _, url := range []string{"redis://:hunter2@" + addr, "postgres://app@" + addr + "/db?password=hunter2"} {
-		path := binary(t)
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		defer cancel()
-		cmd := exec.CommandContext(ctx, path, "serve", "--listen", "127.0.0.1:0", "--store", url)
-		cmd.Env = append(cmd.Environ(), "TMPDIR="+t.TempDir())
+		cmd := testserver.Command(t, binary(t), "serve", "--listen", "127.0.0.1:0", "--store", url)
+		start := time.Now()
 		output, err := cmd.CombinedOutput()
 		if text := string(output); err == nil || !strings.Contains(text, addr) ||
-			!strings.Contains(text, "connection refused") || strings.Contains(text, "hunter2") {
-			t.Errorf("serve ended with %v:\n%s", err, output)
+			!strings.Contains(text, "connection refused") || strings.Contains(text, "hunter2") || time.Since(start) > patience {
+			t.Errorf("serve ended after %v with %v:\n%s", time.Since(start), err, output)
 		}
 	}
 }

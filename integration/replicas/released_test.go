@@ -1,12 +1,8 @@
 package replicas
 
 import (
-	"bytes"
 	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"sync"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -18,34 +14,17 @@ import (
 // releasedCommit is the first release, which must be able to serve beside this build.
 const releasedCommit = "22fbfbf"
 
-var releasedSource = sync.OnceValues(func() ([]byte, error) {
-	return exec.Command("git", "-C", "../..", "archive", releasedCommit).Output()
-})
-
-var buildReleased = sync.OnceValues(func() (string, error) {
-	source, _ := releasedSource() // The caller has checked it.
-	dir := filepath.Join(buildDir, "released-source")
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return "", err
-	}
-	unpack := exec.Command("tar", "-x", "-C", dir)
-	unpack.Stdin = bytes.NewReader(source)
-	if output, err := unpack.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("tar: %w\n%s", err, output)
-	}
-	return buildFrom(dir, "released")
-})
-
 func releasedBinary(t *testing.T) string {
 	t.Helper()
-	if _, err := releasedSource(); err != nil && os.Getenv("CI") == "true" {
-		t.Fatalf("git does not have commit %s (%v), and CI=true", releasedCommit, err)
-	} else if err != nil {
-		t.Skipf("git does not have commit %s (%v)", releasedCommit, err)
-	}
-	path, err := buildReleased()
-	must(t, err)
-	return path
+	return buildOnce(t, "released", func() string {
+		dir := t.TempDir()
+		archive := filepath.Join(dir, "source.tar")
+		if err := testserver.Command(t, "git", "-C", "../..", "archive", "-o", archive, releasedCommit).Run(); err != nil {
+			testserver.Unavailable(t, fmt.Sprintf("git does not have commit %s (%v)", releasedCommit, err))
+		}
+		testserver.Output(t, "tar", "-x", "-f", archive, "-C", dir)
+		return dir
+	})
 }
 
 func TestTheReleasedBuildServesBesideThisOne(t *testing.T) {

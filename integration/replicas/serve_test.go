@@ -3,7 +3,6 @@ package replicas
 import (
 	"database/sql"
 	"fmt"
-	"os/exec"
 	"testing"
 
 	_ "github.com/apache/arrow/go/v16/arrow/flight/flightsql/driver"
@@ -65,10 +64,8 @@ func TestArrow16NeverRunsWithStaleParameters(t *testing.T) {
 
 func TestSixHundredIdleSessionsFitIn1024Files(t *testing.T) {
 	t.Parallel()
-	addr, path, dir := testserver.FreeAddr(t), binary(t), t.TempDir()
-	replica := testserver.Run(t, addr, func() *exec.Cmd {
-		return exec.Command("sh", "-c", `ulimit -n 1024 && TMPDIR=$2 exec "$0" serve --listen "$1"`, path, addr, dir)
-	})
+	addr := testserver.FreeAddr(t)
+	replica := testserver.Serve(t, addr, "sh", "-c", `ulimit -n 1024 && exec "$0" serve --listen "$1"`, binary(t), addr)
 	clients := make([]*client, 600)
 	for round := range 2 {
 		var group errgroup.Group

@@ -3,54 +3,30 @@
 package sqltools
 
 import (
-	"context"
-	"errors"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/flightsession/flightsession/internal/testkit/testserver"
 )
 
-// install returns the directory of a peer, once install-peer.sh has put it there.
-func install(t *testing.T, peer string) string {
+// serve starts "flightsession serve", and returns its address. The programs that
+// the tests run against it make their own assertions.
+func serve(t *testing.T) string {
 	t.Helper()
-	const exitUnavailable = 3
-	out, err := exec.CommandContext(t.Context(), "../install-peer.sh", peer).CombinedOutput()
-	if exit := (*exec.ExitError)(nil); errors.As(err, &exit) && exit.ExitCode() == exitUnavailable && os.Getenv("CI") != "true" {
-		t.Skipf("%s cannot be had: %s", peer, out)
-	} else if err != nil {
-		t.Fatalf("installing %s: %v\n%s", peer, err, out)
-	}
-	return filepath.Join("../../.tools", peer)
-}
-
-// runAgainstServe runs a program with the address of a new server as its last
-// argument. The program makes its own assertions.
-func runAgainstServe(t *testing.T, program string, args ...string) {
-	t.Helper()
-	binary, addr, dir := filepath.Join(install(t, "go"), "flightsession"), testserver.FreeAddr(t), t.TempDir()
-	server := testserver.Run(t, addr, func() *exec.Cmd {
-		cmd := exec.Command(binary, "serve", "--listen", addr)
-		cmd.Env = append(os.Environ(), "TMPDIR="+dir) // A killed server leaves its files behind.
-		return cmd
+	addr := testserver.FreeAddr(t)
+	server := testserver.Serve(t, addr, filepath.Join(testserver.Peer(t, "go"), "flightsession"), "serve", "--listen", addr)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("the server printed:\n%s", server.Log())
+		}
 	})
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	defer cancel()
-	out, err := exec.CommandContext(ctx, program, append(args, addr)...).CombinedOutput()
-	t.Logf("%s", out)
-	if err != nil {
-		t.Errorf("%v\n%s", err, server.Log())
-	}
+	return addr
 }
 
 func TestJDBC(t *testing.T) {
-	runAgainstServe(t, "java", "--add-opens=java.base/java.nio=ALL-UNNAMED", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
-		"-cp", filepath.Join(install(t, "jdbc"), "lib", "*"), "testdata/JdbcChecks.java")
+	t.Log(testserver.JDBC(t, "testdata/JdbcChecks.java", serve(t)))
 }
 
 func TestADBC(t *testing.T) {
-	runAgainstServe(t, filepath.Join(install(t, "python"), "bin", "python"), "testdata/adbc_checks.py")
+	t.Log(testserver.Output(t, filepath.Join(testserver.Peer(t, "python"), "bin", "python"), "testdata/adbc_checks.py", serve(t)))
 }

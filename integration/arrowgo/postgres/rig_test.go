@@ -3,9 +3,7 @@ package postgres_test
 import (
 	"flag"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -44,13 +42,10 @@ func TestExample(t *testing.T) {
 	s.ask(t, fmt.Sprintf("CREATE ROLE flight LOGIN PASSWORD 'flight' CONNECTION LIMIT %d IN ROLE pg_read_all_data, pg_write_all_data", s.connections))
 	_, host, _ := strings.Cut(s.url, "@")
 
-	binary := filepath.Join(t.TempDir(), "postgres")
-	if out, err := exec.Command("go", "-C", root, "build", "-buildvcs=false", "-o", binary, "./examples/postgres").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
+	binary := testserver.Build(t, root+"/examples/postgres")
 	server := testserver.Run(t, s.addr, func() *exec.Cmd {
-		cmd := exec.Command(binary, "-listen", s.addr, "-db", "postgres://flight:flight@"+host, "-max-connections", fmt.Sprint(s.connections))
-		cmd.Env = append(os.Environ(), "FLIGHT_USERS=ada:secret")
+		cmd := testserver.Command(t, binary, "-listen", s.addr, "-db", "postgres://flight:flight@"+host, "-max-connections", fmt.Sprint(s.connections))
+		cmd.Env = append(cmd.Env, "FLIGHT_USERS=ada:secret")
 		return cmd
 	})
 	t.Run("ADBC", s.testADBC)
@@ -75,18 +70,6 @@ func (s *site) testJDBC(t *testing.T) {
 	if !*full {
 		t.Skip("it needs the flag -full")
 	}
-	install := exec.Command(root+"/integration/install-peer.sh", "jdbc")
-	if out, err := install.CombinedOutput(); err != nil {
-		const unavailable = 3
-		if install.ProcessState.ExitCode() == unavailable && os.Getenv("CI") != "true" {
-			t.Skipf("%s", out)
-		}
-		t.Fatalf("%v\n%s", err, out)
-	}
-	out, err := exec.CommandContext(t.Context(), "java", "--add-opens=java.base/java.nio=ALL-UNNAMED", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC",
-		"-cp", root+"/.tools/jdbc/lib/*", "JdbcChecks.java", s.addr, fmt.Sprint(s.sessions)).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
+	out := testserver.JDBC(t, "JdbcChecks.java", s.addr, fmt.Sprint(s.sessions))
 	t.Logf("%s", out)
 }

@@ -70,7 +70,7 @@ type SentinelConfig struct {
 // Sentinel starts a Sentinel that watches a Redis store, and can fail it over alone.
 func (s *Store) Sentinel(t TB, cfg SentinelConfig) *Process {
 	t.Helper()
-	program := find(t, "redis-server", "redis-server", "valkey-server")
+	program := Find(t, "redis-server", "redis-server", "valkey-server")
 	dir, addr := tempDir(t, ""), FreeAddr(t)
 	primary, settings := s.Nodes[0].Addr, []string{"port", portOf(addr)}
 	if cfg.TLSPrimary != "" {

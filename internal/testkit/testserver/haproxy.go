@@ -42,7 +42,7 @@ func StickyHAProxy(t TB, backends ...string) *Process {
 
 func haproxy(t TB, moreConfig string, backends []string) *Process {
 	t.Helper()
-	program := find(t, "haproxy", "haproxy", "/usr/sbin/haproxy")
+	program := Find(t, "haproxy", "haproxy", "/usr/sbin/haproxy")
 	addr := FreeAddr(t)
 	config := fmt.Appendf(nil, haproxyConfig+"%s", addr, moreConfig)
 	for i, backend := range backends {

@@ -46,7 +46,7 @@ func (s *Store) AddStandby(t TB) *Process {
 // It has fewer server connections than a client's pool, and takes them in turn.
 func (s *Store) PgBouncer(t TB) *Process {
 	t.Helper()
-	program := find(t, "pgbouncer", "pgbouncer", "/usr/sbin/pgbouncer")
+	program := Find(t, "pgbouncer", "pgbouncer", "/usr/sbin/pgbouncer")
 	dir, command := postgresHome(t)
 	addr := FreeAddr(t)
 	users := writeShared(t, dir, "users", fmt.Sprintf("%q %q\n", "tester", s.Password))
@@ -99,7 +99,7 @@ func postgresProgram(t TB, name string) string {
 	t.Helper()
 	debian, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
 	slices.Reverse(debian)
-	initdb, err := filepath.EvalSymlinks(find(t, "postgresql", append([]string{"initdb"}, debian...)...))
+	initdb, err := filepath.EvalSymlinks(Find(t, "postgresql", append([]string{"initdb"}, debian...)...))
 	Must(t, err)
 	return filepath.Join(filepath.Dir(initdb), name)
 }

@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-// Tests are skipped on these systems before they need any of this; see find.
+// Tests are skipped on these systems before they need any of this; see Find.
 
 func dieWithParent(*exec.Cmd, syscall.Signal) {}
 func runAs(*exec.Cmd, int, int)               {}

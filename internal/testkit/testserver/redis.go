@@ -48,7 +48,7 @@ func (s *Store) addRedis(t TB, options ...string) *Process {
 
 func (s *Store) startRedis(t TB, options ...string) *Process {
 	t.Helper()
-	program := find(t, "redis-server", "redis-server", "valkey-server")
+	program := Find(t, "redis-server", "redis-server", "valkey-server")
 	addr := FreeAddr(t)
 	args := append([]string{
 		"--bind", "127.0.0.1", "--port", portOf(addr), "--requirepass", s.Password, "--masterauth", s.Password,

@@ -1,5 +1,6 @@
 // Package testserver starts real Redis, PostgreSQL, PgBouncer and HAProxy servers
-// on free loopback ports, and makes them fail. Each ends with the test that started it.
+// on free loopback ports, and makes them fail. Tests start every other program
+// through it too, with [Command]. Each ends with the test that started it.
 //
 // If a program is missing the test is skipped, or fails if CI=true.
 package testserver
@@ -25,8 +26,8 @@ type TB interface {
 
 const startTimeout = time.Minute
 
-// find returns the first of the programs that is installed.
-func find(t TB, debianPackage string, programs ...string) string {
+// Find returns the first of the programs that is installed.
+func Find(t TB, debianPackage string, programs ...string) string {
 	t.Helper()
 	reason := "test servers run only on Linux"
 	if runtime.GOOS == "linux" {
@@ -37,11 +38,7 @@ func find(t TB, debianPackage string, programs ...string) string {
 		}
 		reason = fmt.Sprintf("%s is not installed (Debian package %s)", programs[0], debianPackage)
 	}
-	if os.Getenv("CI") == "true" {
-		t.Fatalf("%s, and CI=true", reason)
-	} else {
-		t.Skipf("%s", reason)
-	}
+	Unavailable(t, reason)
 	return ""
 }
 

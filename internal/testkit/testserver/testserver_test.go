@@ -21,7 +21,7 @@ func TestMissingProgramFailsOnlyInCI(t *testing.T) {
 	for ci, want := range map[string]string{"": "skip: ", "true": "fail: "} {
 		t.Setenv("CI", ci)
 		v := &verdict{TB: t}
-		find(v, "redis-server", "redis-server")
+		Find(v, "redis-server", "redis-server")
 		if !strings.HasPrefix(v.text, want) || v.text == want {
 			t.Errorf("with CI=%q, got %q, want %q and a reason", ci, v.text, want)
 		}

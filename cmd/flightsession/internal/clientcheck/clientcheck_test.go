@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -19,6 +18,7 @@ import (
 	"github.com/flightsession/flightsession/cmd/flightsession/internal/clientcheck"
 	"github.com/flightsession/flightsession/integration"
 	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 )
 
 var update = flag.Bool("update", false, "rewrite the list of checks in the docs")
@@ -154,7 +154,7 @@ func TestHangEndsTheRun(t *testing.T) {
 func TestInterruptEndsTheDriverAndItsChildren(t *testing.T) {
 	// The child of a wrapper holds a named pipe open for as long as it lives.
 	pipe := filepath.Join(t.TempDir(), "pipe")
-	if err := exec.Command("mkfifo", pipe).Run(); err != nil {
+	if err := testserver.Command(t, "mkfifo", pipe).Run(); err != nil {
 		t.Skip("cannot make a named pipe: ", err)
 	}
 	ctx, interrupt := context.WithCancel(t.Context())
@@ -197,11 +197,7 @@ func TestNothingToJudgeIsNoVerdict(t *testing.T) {
 
 func TestDriverInTheDocsPasses(t *testing.T) {
 	t.Parallel()
-	program := filepath.Join(t.TempDir(), "driver.exe")
-	if out, err := exec.Command("go", "build", "-o", program, root+"/examples/driver").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	results := check(t, program)
+	results := check(t, testserver.Build(t, root+"/examples/driver"))
 	expect(t, results, "", integration.Fail, integration.Warn)
 	expect(t, results, "cookie-on-update "+locations, integration.Skip)
 	if !regexp.MustCompile("lacks the get command.*lacks the update command").MatchString(results[0].Detail) {
