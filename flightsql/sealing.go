@@ -53,41 +53,23 @@ func (t *tickets) sealResponse(ctx context.Context, response any) (any, error) {
 		return t.sealInfo(m, from, t.seal).Interface(), nil
 	case m.Descriptor().Name() == "PollInfo" && m.Has(field(m, pollInfoInfo)):
 		info := t.sealInfo(m.Get(field(m, pollInfoInfo)).Message(), from, t.sealAsBefore)
-		return with(m, pollInfoInfo, protoreflect.ValueOfMessage(info)).Interface(), nil
+		poll := proto.Clone(message)
+		poll.ProtoReflect().Set(field(m, pollInfoInfo), protoreflect.ValueOfMessage(info))
+		return poll, nil
 	}
 	return response, nil
 }
 
 func (t *tickets) sealInfo(info protoreflect.Message, from origin, seal sealer) protoreflect.Message {
-	endpoints := info.Get(field(info, flightInfoEndpoint)).List()
-	sealed := info.NewField(field(info, flightInfoEndpoint))
-	for i := range endpoints.Len() {
-		endpoint := endpoints.Get(i).Message()
-		ticket := endpoint.Get(field(endpoint, endpointTicket)).Message()
+	return copyInfo(info, func(endpoint protoreflect.Message) {
+		f := field(endpoint, endpointTicket)
+		ticket := endpoint.Get(f).Message()
 		if payload := ticket.Get(field(ticket, ticketBytes)).Bytes(); !t.isPlain(payload) {
 			text, expires := seal(from, payload)
-			endpoint = with(endpoint, endpointTicket, protoreflect.ValueOfMessage(with(ticket, ticketBytes, protoreflect.ValueOfBytes(text))))
+			endpoint.Mutable(f).Message().Set(field(ticket, ticketBytes), protoreflect.ValueOfBytes(text))
 			limitExpiration(endpoint, expires)
 		}
-		sealed.List().Append(protoreflect.ValueOfMessage(endpoint))
-	}
-	return with(info, flightInfoEndpoint, sealed)
-}
-
-// with returns a copy of m in which one field is v. The two share their other fields.
-func with(m protoreflect.Message, number protoreflect.FieldNumber, v protoreflect.Value) protoreflect.Message {
-	result := m.New()
-	for i, fields := 0, m.Descriptor().Fields(); i < fields.Len(); i++ {
-		if f := fields.Get(i); f.Number() == number {
-			result.Set(f, v)
-		} else if m.Has(f) {
-			result.Set(f, m.Get(f))
-		}
-	}
-	if unknown := m.GetUnknown(); len(unknown) > 0 {
-		result.SetUnknown(unknown)
-	}
-	return result
+	})
 }
 
 // limitExpiration keeps an endpoint from claiming to outlast its ticket. One that

@@ -151,12 +151,17 @@ func (t *tickets) Open(ticket []byte) (payload []byte, snapshot string, err erro
 // openRequest returns a DoGet's stream with its ticket opened, and the ticket's
 // session in its context.
 func (t *tickets) openRequest(ctx context.Context, stream grpc.ServerStream) (grpc.ServerStream, error) {
-	request, replay, err := flightmsg.Peek(stream, "Ticket")
+	request, err := flightmsg.New("Ticket")
+	if err == nil {
+		err = stream.RecvMsg(request)
+	}
 	if err != nil {
 		return flightmsg.WithContext(ctx, stream), err
 	}
+	// The ticket is not opened in place, since an outer interceptor may have
+	// kept its bytes, and must not find the session in them.
 	message := request.ProtoReflect()
 	c, err := t.open(message.Get(field(message, ticketBytes)).Bytes())
-	message.Set(field(message, ticketBytes), protoreflect.ValueOfBytes([]byte(c.payload)))
-	return flightmsg.WithContext(engine.WithTicket(ctx, c.snapshot, c.headers), replay), err
+	message.Set(field(message, ticketBytes), protoreflect.ValueOfBytes(wire.View(c.payload))) // The handler gets a copy.
+	return flightmsg.Replay(engine.WithTicket(ctx, c.snapshot, c.headers), stream, request), err
 }

@@ -205,11 +205,16 @@ func Peek(stream grpc.ServerStream, name protoreflect.Name) (proto.Message, grpc
 	if err := stream.RecvMsg(request); err != nil {
 		return nil, nil, err
 	}
-	return request, &replay{stream, request}, nil
+	return request, Replay(stream.Context(), stream, request), nil
+}
+
+// Replay returns stream with another context, and with request as its next message.
+func Replay(ctx context.Context, stream grpc.ServerStream, request proto.Message) grpc.ServerStream {
+	return &replay{contextStream{stream, ctx}, request}
 }
 
 type replay struct {
-	grpc.ServerStream
+	contextStream
 	request proto.Message
 }
 

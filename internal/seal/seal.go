@@ -127,31 +127,25 @@ func (r *Ring) Open(purpose Purpose, text string) (string, error) {
 	if !ok {
 		return "", ErrInvalid
 	}
-	sealed := make([]byte, encoding.DecodedLen(len(text)))
+	room := scratch.Get().(*[scratchSize]byte)
+	defer scratch.Put(room)
+	size := encoding.DecodedLen(len(text))
+	sealed := slices.Grow(room[:0], size)[:size]
 	n, err := encoding.Decode(sealed, wire.View(text))
 	// The decoder skips line breaks, which the length check refuses.
 	if err != nil || n < overhead || encoding.EncodedLen(n) != len(text) {
 		return "", ErrInvalid
 	}
 	err = ErrUnknownKey
-	for i, key := range r.keys {
+	for _, key := range r.keys {
 		if key.id != [idSize]byte(sealed) {
 			continue
 		}
-		body := sealed[headSize:n]
-		if r.idRecurs(i) {
-			body = slices.Clone(body) // A failed attempt wipes its input.
-		}
-		plain, failed := key.aead.Open(body[:0], sealed[idSize:headSize], body, wire.View(string(purpose)))
+		plain, failed := key.aead.Open(nil, sealed[idSize:headSize], sealed[headSize:n], wire.View(string(purpose)))
 		if failed == nil {
 			return wire.Own(plain), nil
 		}
 		err = ErrInvalid
 	}
 	return "", err
-}
-
-// idRecurs reports whether a later key has the id of key i.
-func (r *Ring) idRecurs(i int) bool {
-	return slices.ContainsFunc(r.keys[i+1:], func(k ringKey) bool { return k.id == r.keys[i].id })
 }
