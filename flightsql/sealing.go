@@ -47,7 +47,7 @@ func (t *tickets) sealResponse(ctx context.Context, response any) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch m, from := message.ProtoReflect(), (origin{s, call.Headers.Options}); {
+	switch m, from := message.ProtoReflect(), (origin{s, call.Headers().Options}); {
 	case !m.IsValid():
 	case m.Descriptor().Name() == "FlightInfo":
 		return t.sealInfo(m, from, t.seal).Interface(), nil

@@ -77,6 +77,7 @@ type server struct {
 	actions
 	sessions    middleware.ServerInterceptors
 	tickets     *tickets // nil if they are not sealed
+	opener      *engine.TicketOpener
 	importUntil time.Time
 	finishPuts  bool
 }
@@ -102,7 +103,9 @@ func newServer(m *session.Manager, cfg Config) (s *server, err error) {
 			return nil, fmt.Errorf("flightsql: option %q: its Header is the one that carries the session's token", o.Name)
 		}
 	}
-	s.tickets, err = newTickets(cfg)
+	if s.tickets, err = newTickets(cfg); s.tickets != nil {
+		s.opener = &engine.TicketOpener{Open: s.tickets.Open}
+	}
 	return s, err
 }
 
@@ -186,11 +189,10 @@ func (s *server) equip(ctx context.Context, readsHeaders bool) error {
 	if err != nil {
 		return err
 	}
-	if s.tickets != nil {
-		call.Tickets = s.tickets
+	if call.Tickets = s.opener; !readsHeaders || len(s.declared.fromHeaders) == 0 || call.HasSealedTicket() {
+		return nil
 	}
-	if readsHeaders && len(s.declared.fromHeaders) > 0 && !call.HasSealedTicket() {
-		call.Headers, err = s.readHeaders(ctx)
-	}
+	headers, err := s.readHeaders(ctx)
+	call.SetHeaders(headers)
 	return err
 }

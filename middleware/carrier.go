@@ -52,7 +52,7 @@ func newCookieCarrier(name, attributes string, stateless bool) (carrier, error) 
 }
 
 func (c *cookieCarrier) read(ctx context.Context) (t engine.Tokens) {
-	headers := metadata.ValueFromIncomingContext(ctx, "cookie")
+	headers := requestHeader(ctx, "cookie")
 	if t.Token, t.LastToken = findCookie(headers, c.name); t.Token != "" && c.idleClockName != "" {
 		t.IdleClock, t.LastIdleClock = findCookie(headers, c.idleClockName)
 	}
@@ -129,7 +129,7 @@ func newHeaderCarrier(name string) (carrier, error) {
 }
 
 func (h headerCarrier) read(ctx context.Context) (t engine.Tokens) {
-	if values := metadata.ValueFromIncomingContext(ctx, string(h)); len(values) > 0 {
+	if values := requestHeader(ctx, string(h)); len(values) > 0 {
 		t.Token = tokenIn(values[0])
 	}
 	return t
@@ -148,7 +148,7 @@ type bearerCarrier struct{}
 // each login to those before it. A bearer token that cannot be a session's, such
 // as a JWT, is left for Config.Bearer to check.
 func (bearerCarrier) read(ctx context.Context) (t engine.Tokens) {
-	if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
+	if values := requestHeader(ctx, "authorization"); len(values) > 0 {
 		scheme, token, _ := strings.Cut(values[len(values)-1], " ")
 		if token = strings.TrimSpace(token); strings.EqualFold(scheme, "Bearer") && engine.IsStatefulToken(token) {
 			t.Token = token

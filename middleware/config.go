@@ -27,14 +27,15 @@ const (
 	// StartOnHandshake also starts one at Handshake.
 	StartOnHandshake
 	// StartOnUnary also starts one at Handshake or at any unary call, whose
-	// cookie arrow-go's own jar never drops. A client with no jar then leaves
-	// a session behind on each; see session.Config.UnclaimedTimeout.
+	// cookie arrow-go's own jar never drops. A client with no jar never uses such a
+	// session. So in stateful mode, one principal on one connection gets at most
+	// four before a token comes back, and unused ones take at most half of a cap.
 	StartOnUnary
 )
 
 // Config says how the session token travels. The zero value uses a cookie,
-// with the name that Arrow's own servers use. Set at most one of Cookie, Header
-// and Bearer.
+// with the name that Arrow's own servers use. Set at most one of Cookie, Header,
+// Bearer and SessionKey.
 type Config struct {
 	// Cookie is the cookie's name. Empty means arrow_flight_session_id, or
 	// arrow_flight_session in stateless mode, where the name with _seen
@@ -58,8 +59,24 @@ type Config struct {
 	// Only a token that is a UUID, or two joined by a dot, is taken for a session's.
 	Bearer func(ctx context.Context) (principal string, err error)
 
-	// Start says when sessions start. An early start is skipped for a call in
-	// which session.Config.Principal names no one.
+	// SessionKey, if set, names a call's stateful session by an id that the server
+	// already has, such as a JWT's sid, a token's hash or a header. The client needs
+	// no cookie jar. A key belongs to its principal, so set session.Config.Principal
+	// unless the key is itself a secret. The store sees only a digest of it.
+	//
+	// A call with an empty key has no session, and cannot start one. An error refuses
+	// the call, as UNAUTHENTICATED unless it has a gRPC status; only Handshake goes on.
+	// After CloseSession, the same key can start a new session.
+	//
+	// The store remembers a key for at least a day after its session is lost, so that
+	// the client is told. A memory store forgets that when the server restarts. Then only
+	// a client that keeps cookies is told, by a cookie that has the usual name and gives
+	// access to nothing. Any other client goes on with default options.
+	SessionKey func(ctx context.Context) (string, error)
+
+	// Start says when sessions start. An early start never fails its call. It is
+	// skipped if session.Config.Principal names no one, at a cap, while the manager
+	// drains, and if the store fails.
 	Start Start
 
 	// HoldOnLoss keeps refusing a client whose session is lost, until it calls
@@ -86,6 +103,10 @@ func (c Config) carrier(traits engine.Traits) (carrier, error) {
 		return nil, fmt.Errorf("middleware: Config.Start is %d, which is no Start constant", c.Start)
 	case cookie && c.Header != "" || c.Bearer != nil && (cookie || c.Header != ""):
 		return nil, errors.New("middleware: a token travels one way; set only one of Cookie, Header and Bearer")
+	case c.SessionKey != nil && (c.Cookie != "" || c.Header != "" || c.Bearer != nil):
+		return nil, errors.New("middleware: Config.SessionKey names the session, so Cookie, Header and Bearer must not be set")
+	case c.SessionKey != nil && traits.Stateless:
+		return nil, errors.New("middleware: Config.SessionKey needs stateful mode, since a key cannot hold the session's state")
 	case traits.Stateless && (c.Header != "" || c.Bearer != nil):
 		return nil, errors.New("middleware: stateless mode needs the cookie carrier: its token changes with every write, " +
 			"and a client that keeps a bearer token or header as it first came would lose those writes")

@@ -34,6 +34,7 @@ func (s *server) refuse(ctx context.Context, err error) error {
 		return status.ErrorProto(loggedOut)
 	}
 	if s.cfg.HoldOnLoss || !s.cfg.KeepRefusing {
+		_ = engine.TellKey(ctx, err, s.noticeOfLoss()) // If the store fails, the next call is told again.
 		s.tell(ctx, s.noticeOfLoss())
 	}
 	return err
@@ -45,13 +46,16 @@ func (s *server) refuseAction(stream grpc.ServerStream, lost error) error {
 	if err != nil || flightmsg.TypeOf(action) != flightmsg.CloseSession {
 		return s.refuse(stream.Context(), lost)
 	}
+	if err := engine.TellKey(stream.Context(), lost, engine.Change{Clear: true}); err != nil {
+		return err
+	}
 	s.tell(stream.Context(), engine.Change{Clear: true})
 	return flightmsg.SendResult(stream, []byte(flightmsg.Closed))
 }
 
 // tell sends a change in the response to a call that could not begin.
 func (s *server) tell(ctx context.Context, change engine.Change) {
-	md := s.render(change)
+	md := s.carrier.render(change)
 	// These fail only if the headers have left or the client has.
 	_ = grpc.SetHeader(ctx, md)
 	_ = grpc.SetTrailer(ctx, md)
@@ -74,6 +78,9 @@ func heldAction(srv any, stream grpc.ServerStream, call *engine.Call, handler gr
 		call.EndHoldOnWrite()
 	case flightmsg.CloseSession:
 		if call.Session().ID == "" {
+			if err := call.Close(call); err != nil { // This frees a key.
+				return err
+			}
 			call.Tell(engine.Change{Clear: true})
 			return flightmsg.SendResult(stream, []byte(flightmsg.Closed))
 		}

@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/flightsession/flightsession/internal/engine"
@@ -39,15 +38,16 @@ func Server(m *session.Manager, cfg Config) (ServerInterceptors, error) {
 	}
 	// A lost bearer token is refused until the client logs in, so there is nothing to hold.
 	cfg.HoldOnLoss = cfg.HoldOnLoss && cfg.Bearer == nil
-	s := &server{cfg: cfg, manager: manager, carrier: carrier, render: carrier.render}
+	s := &server{cfg: cfg, manager: manager, carrier: carrier}
+	s.transport = engine.Transport{Render: carrier.render, Bearer: cfg.Bearer != nil, Keyed: cfg.SessionKey != nil, HoldOnLoss: cfg.HoldOnLoss}
 	return ServerInterceptors{Stream: s.stream, Unary: s.unary}, nil
 }
 
 type server struct {
-	cfg     Config
-	manager *engine.Manager
-	carrier carrier
-	render  func(engine.Change) metadata.MD
+	cfg       Config
+	manager   *engine.Manager
+	carrier   carrier
+	transport engine.Transport
 }
 
 func (s *server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
@@ -63,12 +63,7 @@ func (s *server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo,
 	if s.isHeld(call) {
 		return nil, call.RefuseHeld()
 	}
-	var started bool
-	if s.cfg.Start == StartOnUnary {
-		if started, err = call.Start(); err != nil {
-			return nil, err
-		}
-	}
+	started := s.cfg.Start == StartOnUnary && call.StartEarly()
 	response, err := handler(call, req)
 	if err = conclude(call, started, err); err != nil {
 		return nil, err
@@ -112,16 +107,23 @@ func (s *server) read(ctx context.Context) (r engine.Request) {
 
 // begin completes r, and begins a call with it.
 func (s *server) begin(ctx context.Context, method string, r engine.Request) (_ *engine.Call, err error) {
-	r.Render, r.HoldOnLoss, r.Bearer, r.Handshake = s.render, s.cfg.HoldOnLoss, s.cfg.Bearer != nil, method == flightmsg.Handshake
+	r.Handshake = method == flightmsg.Handshake
 	if method == flightmsg.DoGet {
 		r.ReadTicket(ctx)
 	}
-	if r.Bearer && r.Token == "" {
+	if s.cfg.Bearer != nil && r.Token == "" {
 		if r.Principal, err = s.cfg.Bearer(ctx); err != nil {
 			return nil, fault.Unauthenticated(err)
 		}
 	}
-	return s.manager.Begin(ctx, &r)
+	if s.cfg.SessionKey != nil {
+		if key, err := s.cfg.SessionKey(ctx); err == nil {
+			r.Key = key
+		} else if !r.Handshake {
+			return nil, fault.Unauthenticated(err)
+		}
+	}
+	return s.manager.Begin(ctx, &s.transport, r)
 }
 
 // conclude returns the answer to a call whose handler returned err. started says
@@ -143,6 +145,9 @@ func (s *server) handshake(srv any, stream grpc.ServerStream, handler grpc.Strea
 	ctx := stream.Context()
 	call, err := s.begin(ctx, flightmsg.Handshake, s.read(ctx))
 	if errors.Is(err, session.ErrLost) {
+		if err := engine.TellKey(ctx, err, s.noticeOfLoss()); err != nil {
+			return err
+		}
 		if call, err = s.begin(ctx, flightmsg.Handshake, engine.Request{Held: s.cfg.HoldOnLoss}); err == nil {
 			call.Tell(s.noticeOfLoss())
 		}
@@ -152,10 +157,10 @@ func (s *server) handshake(srv any, stream grpc.ServerStream, handler grpc.Strea
 	}
 	defer call.End()
 	var started bool
-	if s.cfg.Start != StartOnWrite || s.cfg.Bearer != nil {
-		if started, err = call.Start(); err != nil {
-			return err
-		}
+	if s.cfg.Bearer == nil {
+		started = s.cfg.Start != StartOnWrite && call.StartEarly()
+	} else if started, err = call.StartLogin(); err != nil {
+		return err
 	}
 	if err = conclude(call, started, handler(srv, newServerStream(stream, call))); err != nil && started {
 		// A failed login keeps no session. If the store fails too, it expires.

@@ -30,7 +30,7 @@ func Get(ctx context.Context) (State, error) {
 	if err != nil {
 		return State{}, err
 	}
-	return stateOf(s, c.Headers.Options), nil
+	return stateOf(s, c.Headers().Options), nil
 }
 
 // Update changes the session, and starts one if there is none and f sets

@@ -3,80 +3,41 @@ package engine
 import (
 	"context"
 	"errors"
-	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/flightsession/flightsession/internal/event"
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/live"
 	"github.com/flightsession/flightsession/internal/record"
-	"github.com/flightsession/flightsession/internal/wire"
 )
 
-// Tokens are the cookies of a request, or its header or bearer token.
-type Tokens struct {
-	// Token names or holds the session. IdleClock is the second cookie of a
-	// stateless session, which holds the time of its last use.
-	Token, IdleClock string
-	// These are the last copies, if several came. Arrow C++ 22 sends every copy that
-	// it was ever given, with the newest at one end or the other.
-	LastToken, LastIdleClock string
-}
-
-// A Request is what a call carried.
-type Request struct {
-	Tokens
-	// Bearer makes Token the credential, so that its session names the caller.
-	// With no Token, Principal does.
-	Bearer    bool
-	Principal string
-	// Key is the server's own name for the session, if it has one.
-	Key string
-	// Handshake says that the caller may still have to log in.
-	Handshake bool
-	// HoldOnLoss is middleware.Config's. Held says that the call has the marker of
-	// a lost session in place of a token.
-	HoldOnLoss, Held bool
-	// Render turns a change into response metadata.
-	Render func(Change) metadata.MD
-
-	// snapshot is the session from a sealed ticket, which stands in for Token's.
-	// headers are the options that the ticket's own request had in its headers.
-	snapshot    string
-	headers     wire.Map
-	setsOptions bool // See EndHoldOnWrite.
-	// onlyNames says that the token only names the caller of a ticket's DoGet. JDBC
-	// logs in again for each such read and never comes back, so that must not claim the session.
-	onlyNames bool
-}
-
-// A Call is one RPC, and its handler's context. [Manager.Begin] makes it.
+// A Call is one RPC, and its handler's context. [Manager.Begin] makes it. Every RPC
+// allocates one, so it holds only what a read needs.
 type Call struct {
 	live.Call
-	// Tickets opens this server's sealed tickets, and is nil if it seals none.
-	Tickets interface {
-		Open(ticket []byte) (payload []byte, snapshot string, err error)
-	}
+	// Tickets is nil if this server seals none.
+	Tickets *TicketOpener
 
-	m       *Manager
-	request Request // Its Principal is the caller.
-	reply   reply
-	first   record.Session // room for the session that the call begins with
+	m         *Manager
+	transport *Transport
+	source    source         // Only Renew replaces it, under the write lock.
+	first     record.Session // the session that the call began with; its Principal is the caller
+	writes    atomic.Pointer[writeState]
+}
 
-	writing sync.Mutex // held throughout an Update, Renew or Close; it covers the rest
-	source  source
-	aside   *Request // see setAside
+// A TicketOpener opens one server's sealed tickets.
+type TicketOpener struct {
+	Open func(ticket []byte) (payload []byte, snapshot string, err error)
 }
 
 // A source is where a call's session comes from: a stateful token, a stateless
-// token, or a ticket. Each call has its own, which holds what only it needs.
+// token, a key or a ticket. Each call has its own, which holds what only it needs.
 type source interface {
-	// resume reads the session that the call's request names into s, and joins
-	// the call to it.
-	resume(c *Call, s *record.Session) error
+	// resume reads the session that r names, if any, into s, and joins the call to it.
+	resume(c *Call, r Request, s *record.Session) error
 	// finish records, when that is due, that the ending call has used s.
 	finish(c *Call, s *record.Session, now int64)
 	// writer returns what changes the session, or why nothing can.
@@ -92,51 +53,59 @@ func (ownToken) asOwner(_ context.Context, c *Call, f func(*Call) error) error {
 
 // Begin starts a call, with the session that r names, if any. Unless it fails,
 // the caller must end the call.
-func (m *Manager) Begin(ctx context.Context, r *Request) (*Call, error) {
-	if !r.Bearer && m.cfg.Principal != nil {
+func (m *Manager) Begin(ctx context.Context, t *Transport, r Request) (*Call, error) {
+	if !t.Bearer && m.cfg.Principal != nil {
 		if principal, err := m.cfg.Principal(ctx); err == nil {
 			r.Principal = principal
-		} else if !r.Handshake {
+		} else if r.Key = ""; !r.Handshake {
 			return nil, fault.Unauthenticated(err)
 		}
 	}
-	c, err := m.begin(ctx, m.newCall(r), r)
+	if t.Keyed && r.Key == "" {
+		r.Tokens, r.Held = Tokens{}, false
+	}
+	c, err := m.begin(ctx, m.newCall(r), t, r)
 	if r.Handshake && errors.Is(err, errUnnamed) {
-		c, err = m.setAside(ctx, *r)
+		c, err = m.setAside(ctx, t, r)
 	}
 	if err != nil {
 		return nil, m.events.Refused(ctx, r.Principal, err)
 	}
-	c.carrySession()
+	if c.carrySession(); r.Token != "" {
+		c.noteReturn()
+	}
 	return c, nil
 }
 
-func (m *Manager) newCall(r *Request) *Call {
-	if r.snapshot != "" {
+func (m *Manager) newCall(r Request) *Call {
+	switch {
+	case r.snapshot != "":
 		return newTicketCall()
+	case r.Key != "":
+		return m.mode.(*stateful).newKeyedCall(r) // Package middleware allows keys in no other mode.
 	}
 	return m.mode.newCall()
 }
 
 // begin takes a new call from its Beginning phase to Running, or else abandons it.
-func (m *Manager) begin(ctx context.Context, c *Call, r *Request) (*Call, error) {
-	c.m, c.Parent, c.request = m, ctx, *r
+func (m *Manager) begin(ctx context.Context, c *Call, t *Transport, r Request) (*Call, error) {
+	c.m, c.Parent, c.transport = m, ctx, t
 	c.first.Principal, c.first.Held = r.Principal, r.Held
-	c.SetSession(&c.first)
+	if c.SetSession(&c.first); r.Handshake {
+		c.writeState().handshake = true
+	}
 	defer c.abandonUnlessRunning()
-	if r.Token != "" || r.snapshot != "" {
-		if err := c.source.resume(c, &c.first); err != nil {
-			return nil, err
-		}
+	if err := c.source.resume(c, r, &c.first); err != nil {
+		return nil, err
 	}
 	// This comes after joining, so that Shutdown either finds the call or stops it.
 	if m.state.Load() == stopped {
 		return nil, fault.ShuttingDown
 	}
-	if c.FoundPins() && r.Render != nil && r.snapshot == "" {
+	if t.Render != nil && r.snapshot == "" && c.Session().ID != "" {
 		c.catchUpPins()
 	}
-	c.Run()
+	c.SetPhase(live.Running)
 	if s := c.Session(); s.ID != "" {
 		if m.checker.Wake(); m.events.Observed() {
 			c.emit(ctx, event.Event{Kind: event.Resumed}, s)
@@ -158,14 +127,11 @@ func (c *Call) abandonUnlessRunning() {
 var errUnnamed = fault.Lost(fault.Principal)
 
 // admit checks that s, which the call's token names, is the caller's.
-func (c *Call) admit(s *record.Session) error {
-	if c.request.Bearer {
-		c.request.Principal = s.Principal
-	}
-	switch c.request.Principal {
-	case s.Principal:
+func (c *Call) admit(s *record.Session, caller string) error {
+	switch {
+	case c.transport.Bearer || caller == s.Principal:
 		return nil
-	case "":
+	case caller == "":
 		return errUnnamed
 	}
 	return fault.Lost(fault.Principal)
@@ -173,10 +139,7 @@ func (c *Call) admit(s *record.Session) error {
 
 // End tells the client of any change, and gives up all that the call holds.
 func (c *Call) End() {
-	c.writing.Lock() // This waits for a write on another goroutine, so that its cookie gets out.
-	c.SetPhase(live.Over)
-	c.writing.Unlock() //nolint:staticcheck // Nothing changes the call from here on.
-
+	c.stopWrites()
 	var usedAt int64
 	if s := c.Session(); s.ID != "" && c.KeepsAlive() {
 		if usedAt = record.Now(); c.m.cfg.Expiry.Due(s, usedAt) {
@@ -223,7 +186,7 @@ func (c *Call) Value(key any) any {
 func (m *Manager) BeginAlone(ctx context.Context, s *record.Session) *Call {
 	m.checker.Stop() // The session never expires, and no one else can end it.
 	// As a bearer call, it lets Renew name anyone.
-	c, _ := m.begin(ctx, m.mode.newCall(), &Request{Principal: s.Principal, Bearer: true, Handshake: true})
+	c, _ := m.begin(ctx, m.mode.newCall(), noClientBearer, Request{Principal: s.Principal, Handshake: true})
 	if err := c.write(ctx, func(w writer, none *record.Session) error { return c.commit(ctx, w, none, s) }); err != nil {
 		c.Fail(&fault.Error{Class: fault.ErrLimit, Reason: fault.Size, Detail: "the seeded state is too large", Cause: err})
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/flightsession/flightsession/internal/event"
@@ -126,7 +127,7 @@ func (m *stateful) endByCheck(ctx context.Context, u live.Usage, e live.Ending) 
 // expired hears of a record that the memory store has freed.
 func (m *stateful) expired(b memtable.Block) {
 	var s record.Session
-	if s.Decode(b.Data()) != nil || s.Ended != "" {
+	if strings.HasPrefix(b.Key(), keyedSession) || s.Decode(b.Data()) != nil || s.Ended != "" {
 		return
 	}
 	reason := m.cfg.Expiry.Cause(s.Created, b.Expires())

@@ -27,22 +27,22 @@ func (c *Call) close(ctx context.Context) (valuesClosed <-chan struct{}, err err
 	if err != nil {
 		return nil, err
 	}
-	defer c.writing.Unlock()
+	defer c.unlock()
 	s, err := c.Current()
 	switch {
 	case errors.Is(err, fault.ErrLost):
 		c.detach()
-		return nil, nil
+		return nil, c.freeKey(ctx)
 	case err != nil:
 		return nil, err
-	case s.ID == "" && c.aside != nil:
+	case s.ID == "" && c.writeState().aside != nil:
 		// The caller has not shown that the session is theirs to end, so the
 		// client only forgets it.
-		c.aside = nil
+		c.writeState().aside = nil
 		c.detach()
 		return nil, nil
 	case s.ID == "":
-		return nil, nil
+		return nil, c.freeKey(ctx)
 	}
 	if err := w.close(ctx, s); err != nil {
 		return nil, c.m.events.Refused(ctx, s.Principal, err)
@@ -59,5 +59,5 @@ func (c *Call) close(ctx context.Context) (valuesClosed <-chan struct{}, err err
 // something else had ended that session first.
 func (c *Call) detach() (hadEnded bool) {
 	c.Tell(Change{Clear: true})
-	return c.m.registry.Detach(c.live(), &record.Session{Principal: c.request.Principal})
+	return c.m.registry.Detach(c.live(), &record.Session{Principal: c.first.Principal})
 }

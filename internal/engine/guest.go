@@ -12,7 +12,7 @@ import (
 // give up their pins. c may have ended. The caller must end the new call.
 func (c *Call) BeginGuest(ctx context.Context) (*Call, error) {
 	s := c.Session()
-	return c.m.begin(ctx, newTicketCall(), &Request{snapshot: string(s.Encode(record.Sealed)), Principal: s.Principal})
+	return c.m.begin(ctx, newTicketCall(), noClient, Request{snapshot: string(s.Encode(record.Sealed)), Principal: s.Principal})
 }
 
 // PinCountedOn returns the pin of the named resource that the call has made, or

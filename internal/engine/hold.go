@@ -17,16 +17,16 @@ var errHeld = &fault.Error{
 }
 
 // RefuseHeld returns the answer to a held client's call.
-func (c *Call) RefuseHeld() error { return c.m.events.Refused(c, c.request.Principal, errHeld) }
+func (c *Call) RefuseHeld() error { return c.m.events.Refused(c, c.first.Principal, errHeld) }
 
 // EndHoldOnWrite says that the call is a held client's SetSessionOptions. It must
 // come before the handler runs.
-func (c *Call) EndHoldOnWrite() { c.request.setsOptions = true }
+func (c *Call) EndHoldOnWrite() { c.writeState().setsOptions = true }
 
 // draft runs edit on base. A draft of a held client's options ends its hold.
 func (c *Call) draft(edit Edit, base *record.Session) (*Draft, error) {
-	d, err := edit(base, c.Headers.Options)
-	if err == nil && d.Wrote && c.request.setsOptions {
+	d, err := edit(base, c.Headers().Options)
+	if err == nil && d.Wrote && c.writeState().setsOptions {
 		d.Next.Held = false
 	}
 	return d, err

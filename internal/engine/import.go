@@ -19,8 +19,8 @@ func WithImporter(ctx context.Context, importer Importer) context.Context {
 }
 
 // importToken starts a session with the options of the call's token.
-func (m *stateless) importToken(c *Call, importer Importer) error {
-	if c.request.Handshake && c.request.Principal == "" && m.cfg.Principal != nil {
+func (m *stateless) importToken(c *Call, r Request, importer Importer) error {
+	if r.Handshake && r.Principal == "" && m.cfg.Principal != nil {
 		return errUnnamed // If it were sealed now, it would belong to no one.
 	}
 	imported := false
@@ -29,7 +29,7 @@ func (m *stateless) importToken(c *Call, importer Importer) error {
 			_, _ = c.close(c.Parent)
 		}
 	}()
-	refusal, err := importer(c, c.request.Token)
+	refusal, err := importer(c, r.Token)
 	if errors.Is(err, fault.ErrLimit) {
 		refusal = err // Otherwise the client would be stuck with its token.
 	}

@@ -1,5 +1,253 @@
 package engine
 
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/live"
+	"github.com/flightsession/flightsession/internal/record"
+	"github.com/flightsession/flightsession/internal/storage"
+)
+
+// This file finds the sessions that the server names with keys of its own.
+//
+// Such a session is an ordinary stateful one, with a random id, so nothing of a
+// key's earlier session can pass to its next. A marker leads from the key to it:
+// the marker's Verifier is the session's id. The marker outlasts the session, which
+// is how a lost session differs from none. Its Held says that the client has been told.
+// With no Verifier, the key is free, and its next write starts a session.
+
+const (
+	// keyMemory is the least time that a key's marker outlasts its session and its last call.
+	keyMemory = 24 * time.Hour
+	// freeKeyMemory is how long a marker stays once its key is free. Meanwhile a cookie
+	// of the closed session is deleted, and is not taken as the sign of a loss.
+	freeKeyMemory = time.Minute
+)
+
+var (
+	errNoKey = status.Error(codes.FailedPrecondition,
+		"this server names sessions by a key, such as a token or a header, and this call has none")
+	errKeyedRenew = status.Error(codes.FailedPrecondition,
+		"session: Renew cannot change the principal of a session that has a SessionKey, because a key belongs to its principal")
+)
+
+// A keyedSource is the source of a call that has a key.
+type keyedSource struct {
+	statefulSource
+	marker string // the store's key for the marker
+	named  string // the id that the marker held when this call last saw it
+	rev    uint64 // the marker's revision, during a start
+}
+
+func (m *stateful) newKeyedCall(r Request) *Call {
+	marker := keyedSession + record.Digest(record.Digest(r.Principal)+r.Key)
+	return &Call{source: &keyedSource{statefulSource: statefulSource{stateful: m}, marker: marker}}
+}
+
 // HasKey reports whether the server has named the call's session with a key, whether
 // or not that session has started.
-func (c *Call) HasKey() bool { return c.request.Key != "" }
+func (c *Call) HasKey() bool {
+	switch src := c.source.(type) {
+	case *keyedSource:
+		return true
+	case *ticketSource:
+		return src.hasKey
+	}
+	return false
+}
+
+// receipt is the cookie of a key that has a session. It gives access to nothing. If it
+// comes back and the store knows nothing of the key, the store has lost that session.
+func (src *keyedSource) receipt() string { return src.marker }
+
+func (src *keyedSource) resume(c *Call, r Request, s *record.Session) error {
+	marker, err := src.loadMarker(c.Parent, src.marker, record.Now())
+	switch {
+	case err != nil:
+		return err
+	case marker == nil && r.Token == src.receipt():
+		return fault.Lost(fault.Unknown)
+	case marker == nil:
+		return nil
+	case marker.Verifier == "":
+		if s.Held = false; r.Held || r.Token == src.receipt() {
+			c.reply().offer(Change{Clear: true})
+		}
+		return nil
+	case marker.Held:
+		src.named, s.Held = marker.Verifier, c.transport.HoldOnLoss
+	default:
+		if err := src.join(c.Parent, c, marker.Verifier, s); err != nil {
+			return err
+		}
+		if r.Token != src.receipt() {
+			c.reply().offer(Change{Token: src.receipt()})
+		}
+	}
+	if marker.Expires < keyExpiry(s, keyMemory) {
+		src.prolong(c.Parent, s)
+	}
+	return nil
+}
+
+// join joins c to session id, which the marker names, and reads that into s.
+func (src *keyedSource) join(ctx context.Context, c *Call, id string, s *record.Session) error {
+	now := record.Now()
+	src.named = id
+	src.registry.Join(c.live(), id, live.Owner, now)
+	err := src.load(ctx, id, now, s)
+	if errors.Is(err, fault.ErrLost) {
+		return keyLoss{err, src}
+	}
+	if err == nil && src.cfg.Expiry.Due(s, now) {
+		src.refresh(ctx, s, false)
+	}
+	return err
+}
+
+// keyExpiry returns the time that is margin after the expiry of s, or after now if there is no session.
+func keyExpiry(s *record.Session, margin time.Duration) int64 {
+	if s.Expires == record.Never {
+		return record.Never
+	}
+	return max(s.Expires, record.Now()) + margin.Milliseconds()
+}
+
+// prolong gives the marker twice the time that it needs, so that few calls write it.
+// A failure has been logged, and the next call tries again.
+func (src *keyedSource) prolong(ctx context.Context, s *record.Session) {
+	_ = src.editMarker(ctx, func(marker *record.Session) { marker.Expires = max(marker.Expires, keyExpiry(s, 2*keyMemory)) })
+}
+
+// editMarker changes the marker, unless it has come to name another session.
+func (src *keyedSource) editMarker(ctx context.Context, edit func(*record.Session)) error {
+	for attempt := 0; src.named != ""; attempt++ {
+		now := record.Now()
+		marker, err := src.loadMarker(ctx, src.marker, now)
+		if marker == nil || marker.Verifier != src.named {
+			return err
+		}
+		edit(marker)
+		if err := src.storage.Save(ctx, marker, storage.NoOwner, now); !errors.Is(err, fault.ErrConflict) {
+			return err
+		}
+		if err := backOff(ctx, attempt); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// free lets the key start a new session.
+func (src *keyedSource) free(ctx context.Context) error {
+	return src.editMarker(ctx, func(marker *record.Session) {
+		marker.Verifier, marker.Held, marker.Expires = "", false, record.Now()+freeKeyMemory.Milliseconds()
+	})
+}
+
+// freeKey frees the call's key, if it has one.
+func (c *Call) freeKey(ctx context.Context) error {
+	if src, ok := c.source.(*keyedSource); ok {
+		return src.free(ctx)
+	}
+	return nil
+}
+
+// A keyLoss is the loss of the session that a key's marker names.
+type keyLoss struct {
+	error
+	src *keyedSource
+}
+
+func (l keyLoss) Unwrap() error              { return l.error }
+func (l keyLoss) GRPCStatus() *status.Status { return status.Convert(l.error) }
+
+// TellKey stores what a client is told along with the error of a lost session, if a
+// key named that session. Unlike a token, a key comes back unchanged.
+func TellKey(ctx context.Context, lost error, change Change) error {
+	var loss keyLoss
+	switch {
+	case !errors.As(lost, &loss):
+		return nil
+	case change.Clear:
+		return loss.src.free(ctx)
+	}
+	return loss.src.editMarker(ctx, func(marker *record.Session) {
+		marker.Held, marker.Expires = true, record.Now()+2*keyMemory.Milliseconds()
+	})
+}
+
+func (src *keyedSource) finish(c *Call, s *record.Session, now int64) {
+	// Only a very long call can have used up the time that the marker had to spare.
+	if src.stateful.finish(c, s, now); now-c.Joined() > keyMemory.Milliseconds()/2 {
+		src.prolong(context.WithoutCancel(c.Parent), &record.Session{Expires: src.cfg.Expiry.DeadlineAfter(s.Created, now)})
+	}
+}
+
+func (src *keyedSource) writer() (writer, error) { return src, nil }
+
+// start is [Call.start], unless another call has started the key's session since c
+// began. Then it gives c that session, and returns errRace.
+func (src *keyedSource) start(ctx context.Context, c *Call, s *record.Session) error {
+	// If the calls here did not take turns, each would need room under the caps for a session of its own.
+	p, err := src.writes.await(ctx, src.marker)
+	if err != nil {
+		return err
+	}
+	defer p.leave()
+	marker, err := src.loadMarker(ctx, src.marker, record.Now())
+	switch src.rev = 0; {
+	case err != nil:
+		src.writes.failIfStore(p.queue, err)
+		return err
+	case marker == nil:
+	case marker.Verifier == "" || marker.Verifier == src.named && marker.Held:
+		src.rev = marker.Rev
+	default:
+		return src.adopt(ctx, c, marker.Verifier)
+	}
+	return c.start(ctx, src, s)
+}
+
+func (src *keyedSource) adopt(ctx context.Context, c *Call, id string) error {
+	s := new(record.Session)
+	if err := src.join(ctx, c, id, s); err != nil {
+		src.registry.Leave(c.live(), 0)
+		return err
+	}
+	c.SetSession(s)
+	c.carrySession()
+	src.checker.Wake()
+	return errRace
+}
+
+// create stores the session before its marker, so that a marker with no session always means a loss.
+func (src *keyedSource) create(ctx context.Context, c *Call, s *record.Session) error {
+	if err := src.saveNew(ctx, s); err != nil {
+		return err
+	}
+	marker := record.Session{ID: src.marker, Verifier: s.ID, Rev: src.rev, Expires: keyExpiry(s, 2*keyMemory)}
+	if err := src.storage.Save(ctx, &marker, storage.NoOwner, s.Used); errors.Is(err, fault.ErrConflict) {
+		_ = src.stateful.close(ctx, s) // No one knows of it. If the store fails, it expires.
+		return errRace
+	} else if err != nil {
+		return err
+	}
+	src.named = s.ID
+	c.accept(ctx, s, "")
+	c.reply().offer(Change{Token: src.receipt()})
+	return nil
+}
+
+func (src *keyedSource) close(ctx context.Context, s *record.Session) error {
+	if err := src.stateful.close(ctx, s); err != nil {
+		return err
+	}
+	return src.free(ctx)
+}

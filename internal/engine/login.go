@@ -17,13 +17,16 @@ var errNoPrincipal = status.Error(codes.Internal,
 
 // Renew is session.Renew.
 func (c *Call) Renew(ctx context.Context, principal string) error {
-	if principal != "" && !c.request.Bearer && c.m.cfg.Principal == nil {
+	if principal != "" && !c.transport.Bearer && c.m.cfg.Principal == nil {
 		return errNoPrincipal
+	}
+	if c.transport.Keyed {
+		return c.renewKeyed(ctx, principal)
 	}
 	return c.write(ctx, func(w writer, base *record.Session) (err error) {
 		c.SetPhase(live.Renewing)
 		defer c.SetPhase(live.Running)
-		if base.ID == "" && c.aside != nil {
+		if base.ID == "" && c.writeState().aside != nil {
 			if err := c.takeUpAside(principal); err != nil {
 				return err
 			}
@@ -41,22 +44,31 @@ func (c *Call) Renew(ctx context.Context, principal string) error {
 	})
 }
 
+// renewKeyed only makes sure that there is a session, since a key is not ours to replace.
+func (c *Call) renewKeyed(ctx context.Context, principal string) error {
+	if principal != c.first.Principal {
+		return errKeyedRenew
+	}
+	_, err := c.ensureSession(ctx)
+	return err
+}
+
 // setAside begins a Handshake with no session, and lets its client keep the
 // token in r. Arrow's authentication names no one until the Handshake is over,
 // so the session may well be this caller's. If it proves not to be, it is lost.
-func (m *Manager) setAside(ctx context.Context, r Request) (*Call, error) {
-	c, err := m.begin(ctx, m.mode.newCall(), &Request{Render: r.Render, Handshake: true, Held: r.HoldOnLoss})
+func (m *Manager) setAside(ctx context.Context, t *Transport, r Request) (*Call, error) {
+	c, err := m.begin(ctx, m.mode.newCall(), t, Request{Handshake: true, Held: t.HoldOnLoss})
 	if err == nil {
-		c.aside = &r
+		c.writeState().aside = &r
 	}
 	return c, err
 }
 
 // takeUpAside gives c the session that it set aside, if that is principal's.
 func (c *Call) takeUpAside(principal string) error {
-	r := *c.aside
-	r.Principal, r.Handshake, r.Render = principal, false, nil
-	named, err := c.m.begin(c.Parent, c.m.mode.newCall(), &r)
+	r := *c.writeState().aside
+	r.Principal, r.Handshake = principal, false
+	named, err := c.m.begin(c.Parent, c.m.mode.newCall(), noClient, r)
 	if errors.Is(err, fault.ErrLost) {
 		return nil
 	} else if err != nil {

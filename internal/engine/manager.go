@@ -28,15 +28,16 @@ type Config struct {
 
 // A Manager holds what the calls of one server share.
 type Manager struct {
-	cfg      Config
-	mode     mode
-	storage  storage.Storage // of sessions, or of a stateless manager's markers
-	events   event.Bus
-	registry live.Registry
-	checker  live.Checker
-	work     workTable
-	network  network
-	state    atomic.Int32 // serving, draining or stopped
+	cfg        Config
+	mode       mode
+	storage    storage.Storage // of sessions, or of a stateless manager's markers
+	events     event.Bus
+	registry   live.Registry
+	checker    live.Checker
+	work       workTable
+	unreturned unreturned
+	network    network
+	state      atomic.Int32 // serving, draining or stopped
 }
 
 // The states of a manager, in order.

@@ -17,6 +17,7 @@ const (
 	revokedSession   = "r." // It refuses one session.
 	revokedPrincipal = "p." // It ends a principal's work and stateless sessions that began up to its time.
 	sharedUse        = "u." // It holds a use of a session that the client may not know of.
+	keyedSession     = "k." // It leads from a server's own key to a stateful session; see key.go.
 )
 
 // markerMargin keeps a marker past its tokens' expiry, for replicas whose clocks differ.

@@ -91,7 +91,16 @@ func (m *Manager) withConnection(ctx context.Context, f func(*Connection)) {
 // carrySession notes that c's connection carries c's session, if it has one.
 func (c *Call) carrySession() {
 	c.m.withConnection(c.Parent, func(conn *Connection) {
-		if id := c.Session().ID; id != "" {
+		id, sessions := c.Session().ID, c.m.network.sessions
+		if src, ok := c.source.(*keyedSource); ok {
+			// A connection that has brought the key carries the session that it starts later.
+			if conn.carry(src.marker); id != "" && len(sessions[id]) == 0 {
+				for _, other := range slices.Clone(sessions[src.marker]) {
+					other.carry(id)
+				}
+			}
+		}
+		if id != "" {
 			conn.carry(id)
 		}
 	})

@@ -115,6 +115,9 @@ func (c *Call) recordPin(ctx context.Context, name string, pin record.Pin) error
 // catchUpPins tells a beginning call's session of the pins, and the ends of pins,
 // that it has missed. If that fails, the session's next call here tries again.
 func (c *Call) catchUpPins() {
+	if c.m.registry.MissedPins(c.live()) == c.Session().Pins {
+		return
+	}
 	_ = c.write(c.Parent, func(w writer, base *record.Session) error {
 		next := *base
 		if next.Pins = c.m.registry.MissedPins(c.live()); next.Pins == base.Pins {
@@ -123,7 +126,7 @@ func (c *Call) catchUpPins() {
 		return c.commit(c.Parent, w, base, &next)
 	})
 	// The client did not ask for this change, so its token must not undo one that it did ask for.
-	c.reply.sendOnlyWhileLatest()
+	c.reply().sendOnlyWhileLatest()
 }
 
 // ForgetEndedPin lets the call in ctx go on after [fault.ErrPinEnded] from the

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -77,8 +78,11 @@ func (qs *writeQueues) exit(id string, q *writeQueue) {
 	}
 }
 
-// fail passes a failure of the store on to the calls that are waiting in q.
-func (qs *writeQueues) fail(q *writeQueue, err error) {
+// failIfStore passes err on to the calls that are waiting in q, if it is a failure of the store.
+func (qs *writeQueues) failIfStore(q *writeQueue, err error) {
+	if refusal := (*fault.Error)(nil); !errors.As(err, &refusal) || refusal.Reason != fault.Store {
+		return
+	}
 	qs.mu.Lock()
 	defer qs.mu.Unlock()
 	q.failures, q.failure = q.failures+1, err

@@ -37,7 +37,7 @@ type reply struct {
 	// process has issued. If the reply is conditional, any other is not sent.
 	isLatest    func() bool
 	conditional bool
-	spare       bool // An idle clock alone goes only in the trailers.
+	spare       bool // An idle clock or an offer alone goes only in the trailers.
 	late        bool // The headers lack the latest token or deletion.
 }
 
@@ -52,6 +52,14 @@ func (r *reply) set(change Change) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.change, r.late, r.isLatest, r.conditional = change, true, nil, false
+	r.state.Store(pending)
+}
+
+// offer is set for a change that a later call would make again, so it does no harm if the client misses it.
+func (r *reply) offer(change Change) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.change = change
 	r.state.Store(pending)
 }
 
@@ -99,7 +107,7 @@ func (r *reply) flush(c *Call) (trailer metadata.MD, late bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// A token of a session that has since ended would bring that session back.
-	if c.Ended() || c.request.Render == nil || r.conditional && !r.isLatest() {
+	if c.Ended() || c.transport.Render == nil || r.conditional && !r.isLatest() {
 		return nil, false
 	}
 	if r.change.Token != "" {
@@ -109,7 +117,7 @@ func (r *reply) flush(c *Call) (trailer metadata.MD, late bool) {
 		}
 	}
 	if r.state.CompareAndSwap(pending, flushed) {
-		r.rendered = c.request.Render(r.change)
+		r.rendered = c.transport.Render(r.change)
 		if (r.late || !r.spare) && grpc.SetHeader(c.Parent, r.rendered) == nil {
 			r.late = false
 			c.announcePin(grpc.SetHeader)
@@ -118,32 +126,43 @@ func (r *reply) flush(c *Call) (trailer metadata.MD, late bool) {
 	return r.rendered, r.late
 }
 
+func (c *Call) reply() *reply { return &c.writeState().reply }
+
+// replyState makes no reply for a call that has none.
+func (c *Call) replyState() int32 {
+	if w := c.writes.Load(); w != nil {
+		return w.reply.state.Load()
+	}
+	return empty
+}
+
 // Tell replaces what the call will tell its client.
-func (c *Call) Tell(change Change) { c.reply.set(change) }
+func (c *Call) Tell(change Change) { c.reply().set(change) }
 
 // AllowRetry prepares a call that is ending with UNAVAILABLE. gRPC's clients retry
 // one only if it sends no headers, so the call sends none unless the handler has
-// changed the session. started says that [Call.Start] started the session.
+// changed the session. started says that [Call.StartEarly] started the session.
 func (c *Call) AllowRetry(started bool) {
 	// The retry will start a session of its own.
-	if started && c.reply.state.Load() == pending && c.Session().Changes == 1 && c.Close(context.WithoutCancel(c)) == nil {
-		c.reply.forget()
+	if s := c.Session(); started && c.replyState() == pending && s.Changes == 1 && c.Close(context.WithoutCancel(c)) == nil {
+		c.m.unreturned.forget(s.ID, origin{})
+		c.reply().forget()
 	}
-	c.reply.spareHeaders()
+	c.reply().spareHeaders()
 }
 
 // Flush puts any change in the headers. Call it just before they leave.
 func (c *Call) Flush() {
-	if c.reply.state.Load() == pending {
-		c.reply.flush(c)
+	if c.replyState() == pending {
+		c.reply().flush(c)
 	}
 }
 
 func (c *Call) sendTrailers() {
-	if c.reply.state.Load() == empty {
+	if c.replyState() == empty {
 		return
 	}
-	if trailer, late := c.reply.flush(c); trailer != nil && grpc.SetTrailer(c.Parent, trailer) == nil && late {
+	if trailer, late := c.reply().flush(c); trailer != nil && grpc.SetTrailer(c.Parent, trailer) == nil && late {
 		c.emit(c.Parent, event.Event{Kind: event.LateCookie}, c.Session())
 	}
 	c.announcePin(grpc.SetTrailer)
@@ -151,12 +170,12 @@ func (c *Call) sendTrailers() {
 
 // ExpectPin says that a later call, such as a ticket's DoGet, will pin something in
 // the session that this call has started.
-func (c *Call) ExpectPin() { c.reply.expectsPin.Store(true) }
+func (c *Call) ExpectPin() { c.reply().expectsPin.Store(true) }
 
 // announcePin tells the client if the call has started a session for pinned state. A jar
 // keeps only one of two sessions that start at once, and must learn if the other mattered.
 func (c *Call) announcePin(send func(context.Context, metadata.MD) error) {
-	if !c.BroughtSession() && (c.reply.expectsPin.Load() || c.Session().HasPinInForce()) {
+	if !c.BroughtSession() && (c.reply().expectsPin.Load() || c.Session().HasPinInForce()) {
 		_ = send(c.Parent, metadata.MD{flightmsg.PinnedKey: {"true"}})
 	}
 }
@@ -164,7 +183,7 @@ func (c *Call) announcePin(send func(context.Context, metadata.MD) error) {
 // interceptHeaders returns a value of the call's context. grpc.SendHeader finds
 // its stream there, so while a change is pending, the stream is one that flushes first.
 func (c *Call) interceptHeaders(value any) any {
-	if c.reply.state.Load() == pending {
+	if c.replyState() == pending {
 		if stream, ok := value.(grpc.ServerTransportStream); ok && !callerNeedsOwnStream() {
 			return flushingStream{stream, c}
 		}

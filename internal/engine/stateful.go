@@ -55,8 +55,6 @@ type statefulSource struct {
 	ownToken
 	*stateful
 	selector string                // the token's first UUID
-	issued   bool                  // This call made the token, so no one else knows it.
-	place    *place                // in the session's write queue, during a write
 	id       [record.IDLength]byte // room for the id that the presented token names
 }
 
@@ -84,8 +82,11 @@ func splitToken(token string) (selector, verifier string, ok bool) {
 	return token, "", len(token) == uuidLength
 }
 
-func (src *statefulSource) resume(c *Call, s *record.Session) error {
-	selector, verifier, ok := splitToken(c.request.Token)
+func (src *statefulSource) resume(c *Call, r Request, s *record.Session) error {
+	if r.Token == "" {
+		return nil
+	}
+	selector, verifier, ok := splitToken(r.Token)
 	if !ok {
 		return fault.Lost(fault.Unknown)
 	}
@@ -98,10 +99,10 @@ func (src *statefulSource) resume(c *Call, s *record.Session) error {
 	if s.Verifier != verifier {
 		return fault.Lost(fault.Unknown)
 	}
-	if err := c.admit(s); err != nil {
+	if err := c.admit(s, r.Principal); err != nil {
 		return err
 	}
-	if claim := !c.request.onlyNames; claim && s.Unclaimed || src.cfg.Expiry.Due(s, now) {
+	if claim := !r.onlyNames; claim && s.Unclaimed || src.cfg.Expiry.Due(s, now) {
 		src.refresh(c.Parent, s, claim)
 	}
 	return nil
@@ -176,14 +177,20 @@ func (src *statefulSource) newID() string {
 
 func (src *statefulSource) create(ctx context.Context, c *Call, s *record.Session) error {
 	s.Unclaimed = src.cfg.Expiry.Unclaimed != 0
-	if err := src.save(ctx, s, storage.NewOwner); errors.Is(err, fault.ErrConflict) {
-		return fault.StoreFailed("the session store refused a new session", nil)
-	} else if err != nil {
+	if err := src.saveNew(ctx, s); err != nil {
 		return err
 	}
-	src.issued = true
+	c.writeState().issued = true
 	c.accept(ctx, s, src.selector)
 	return nil
+}
+
+func (m *stateful) saveNew(ctx context.Context, s *record.Session) error {
+	err := m.save(ctx, s, storage.NewOwner)
+	if errors.Is(err, fault.ErrConflict) {
+		return fault.StoreFailed("the session store refused a new session", nil)
+	}
+	return err
 }
 
 func (src *statefulSource) replace(ctx context.Context, c *Call, base, next *record.Session) error {
@@ -196,14 +203,14 @@ func (src *statefulSource) replace(ctx context.Context, c *Call, base, next *rec
 
 func (src *statefulSource) renew(ctx context.Context, c *Call, base, next *record.Session) error {
 	var token string
-	if !src.issued {
+	if !c.writeState().issued {
 		secret := uuid.NewString()
 		token, next.Verifier = src.selector+"."+secret, record.Digest(secret)
 	}
 	if err := src.swap(ctx, c, base, next); err != nil {
 		return err
 	}
-	src.issued = true
+	c.writeState().issued = true
 	c.accept(ctx, next, token)
 	if !next.SameLogin(base) {
 		src.registry.EndBeginning(next.ID)
@@ -215,14 +222,15 @@ func (src *statefulSource) renew(ctx context.Context, c *Call, base, next *recor
 // swap stores next if the store still has base. Otherwise it gives c what the
 // store has, and returns errRace.
 func (src *statefulSource) swap(ctx context.Context, c *Call, base, next *record.Session) error {
-	if err := src.awaitPlace(ctx, base.ID); err != nil {
+	w := c.writeState()
+	if err := src.awaitPlace(ctx, w, base.ID); err != nil {
 		return err
 	}
 	latest := c.TakeNews()
 	if latest == nil || latest.ID != base.ID || latest.Rev <= base.Rev {
 		var err error
-		if latest, err = src.saveOrLoad(ctx, base, next); src.place != nil {
-			src.tellQueue(latest, err)
+		if latest, err = src.saveOrLoad(ctx, base, next); w.place != nil {
+			src.tellQueue(w.place.queue, latest, err)
 		}
 		if err != nil || latest == next {
 			return err
@@ -231,8 +239,8 @@ func (src *statefulSource) swap(ctx context.Context, c *Call, base, next *record
 	if latest.Verifier != base.Verifier {
 		return fault.Lost(fault.Unknown)
 	}
-	if c.SetSession(latest); src.place != nil {
-		src.place.lapse = time.AfterFunc(placeLapse, src.place.leave)
+	if c.SetSession(latest); w.place != nil {
+		w.place.lapse = time.AfterFunc(placeLapse, w.place.leave)
 	}
 	return errRace
 }
@@ -252,28 +260,17 @@ func (m *stateful) saveOrLoad(ctx context.Context, base, next *record.Session) (
 
 // awaitPlace waits for the session's earlier writes in this process. The memory
 // store needs no queue, since losing a race there costs almost nothing.
-func (src *statefulSource) awaitPlace(ctx context.Context, id string) (err error) {
-	if src.storage.Store.Memory == nil && (src.place == nil || !src.place.lapse.Stop()) {
-		src.place, err = src.writes.await(ctx, id)
+func (src *statefulSource) awaitPlace(ctx context.Context, w *writeState, id string) (err error) {
+	if src.storage.Store.Memory == nil && (w.place == nil || !w.place.lapse.Stop()) {
+		w.place, err = src.writes.await(ctx, id)
 	}
 	return err
 }
 
 // tellQueue gives the session's other calls what the store has answered.
-func (src *statefulSource) tellQueue(latest *record.Session, err error) {
-	if refusal, ok := fault.As(err); ok && refusal.Reason == fault.Store {
-		src.writes.fail(src.place.queue, err)
-	} else if err == nil {
-		src.registry.Announce(latest)
-	}
-}
-
-func (src *statefulSource) finishWrite() {
-	if p := src.place; p != nil {
-		if src.place = nil; p.lapse != nil {
-			p.lapse.Stop()
-		}
-		p.leave()
+func (m *stateful) tellQueue(q *writeQueue, latest *record.Session, err error) {
+	if m.writes.failIfStore(q, err); err == nil {
+		m.registry.Announce(latest)
 	}
 }
 

@@ -35,28 +35,30 @@ func NewStateless(ring *seal.Ring, revocations storage.Store, cfg Config) *Manag
 
 func (m *stateless) newCall() *Call                  { return &Call{source: m} }
 func (m *stateless) writer() (writer, error)         { return m, nil }
-func (*stateless) finishWrite()                      {}
 func (*stateless) stop()                             {}
 func (*stateless) encodedSize(s *record.Session) int { return seal.Size(s.Size(record.Sealed)) }
 
-func (m *stateless) resume(c *Call, s *record.Session) error {
-	if err := m.open(seal.Token, c.request.Token, s); err != nil {
-		if importer, ok := c.Parent.Value(importerKey{}).(Importer); ok && !strings.Contains(c.request.Token, ".") {
-			*s = record.Session{Principal: c.request.Principal}
-			return m.importToken(c, importer)
+func (m *stateless) resume(c *Call, r Request, s *record.Session) error {
+	if r.Token == "" {
+		return nil
+	}
+	if err := m.open(seal.Token, r.Token, s); err != nil {
+		if importer, ok := c.Parent.Value(importerKey{}).(Importer); ok && !strings.Contains(r.Token, ".") {
+			*s = record.Session{Principal: r.Principal}
+			return m.importToken(c, r, importer)
 		}
 		return invalidToken(err)
 	}
 	var other record.Session
-	if c.request.LastToken != "" && m.open(seal.Token, c.request.LastToken, &other) == nil && other.ID == s.ID && other.Changes > s.Changes {
+	if r.LastToken != "" && m.open(seal.Token, r.LastToken, &other) == nil && other.ID == s.ID && other.Changes > s.Changes {
 		*s = other
 	}
 	now := record.Now()
 	m.registry.Join(c.live(), s.ID, live.Owner, now)
-	if err := c.admit(s); err != nil {
+	if err := c.admit(s, r.Principal); err != nil {
 		return err
 	}
-	for _, idleClock := range [...]string{c.request.IdleClock, c.request.LastIdleClock} {
+	for _, idleClock := range [...]string{r.IdleClock, r.LastIdleClock} {
 		if m.cfg.Expiry.Due(s, now) && m.open(seal.Clock, idleClock, &other) == nil && other.ID == s.ID {
 			s.Used = max(s.Used, other.Used)
 		}
@@ -118,7 +120,7 @@ func (m *stateless) hasExpired(s *record.Session, now int64) bool {
 
 func (m *stateless) sendIdleClock(c *Call, id string, now int64) {
 	idleClock := record.Session{ID: id, Used: now}
-	c.reply.addIdleClock(m.ring.Seal(seal.Clock, idleClock.Encode(record.Sealed)))
+	c.reply().addIdleClock(m.ring.Seal(seal.Clock, idleClock.Encode(record.Sealed)))
 }
 
 func (m *stateless) finish(c *Call, s *record.Session, now int64) {
@@ -182,7 +184,7 @@ func (m *stateless) replace(ctx context.Context, c *Call, base, next *record.Ses
 		}
 	}
 	c.accept(ctx, next, m.token(next))
-	c.reply.watchToken(m.registry.CountToken(next.ID))
+	c.reply().watchToken(m.registry.CountToken(next.ID))
 	return nil
 }
 

@@ -19,17 +19,19 @@ import (
 // of the session. The call needs no token, and can change nothing in the
 // session but its pins.
 type ticketSource struct {
-	token string // what came beside the ticket, or its successor from this call
+	token     string // what came beside the ticket, or its successor from this call
+	idleClock string
+	hasKey    bool
 }
 
 // A ticketMode is what each mode does about the session behind a snapshot.
 type ticketMode interface {
 	// joinTicket joins c to session s as a guest.
-	joinTicket(c *Call, s *record.Session, now int64)
+	joinTicket(c *Call, s *record.Session, token string, now int64)
 	// finishTicket is a source's finish.
 	finishTicket(c *Call, s *record.Session, token string, now int64)
 	// beginOwner begins a call that has c's session as it now is, and can write it.
-	beginOwner(c *Call, token string) (*Call, error)
+	beginOwner(c *Call, src *ticketSource) (*Call, error)
 }
 
 var (
@@ -51,20 +53,21 @@ func newTicketCall() *Call {
 
 func (*ticketSource) writer() (writer, error) { return nil, errSnapshot }
 
-func (src *ticketSource) resume(c *Call, s *record.Session) error {
-	if c.request.Bearer && c.request.Token != "" { // The token is needed only to learn who the caller is.
-		login, err := c.m.begin(c.Parent, c.m.mode.newCall(), &Request{Tokens: c.request.Tokens, Bearer: true, onlyNames: true})
+func (src *ticketSource) resume(c *Call, r Request, s *record.Session) error {
+	if c.transport.Bearer && r.Token != "" { // The token is needed only to learn who the caller is.
+		login, err := c.m.begin(c.Parent, c.m.mode.newCall(), noClientBearer, Request{Tokens: r.Tokens, onlyNames: true})
 		if err != nil {
 			return err
 		}
-		c.request.Principal = login.request.Principal
+		c.first.Principal = login.first.Principal
 		login.End()
 	}
-	if err := c.ReadSnapshot(c.request.snapshot, s); err != nil {
+	if err := c.ReadSnapshot(r.snapshot, s); err != nil {
 		return err
 	}
-	src.token, c.Headers.Options = c.request.Token, c.request.headers
-	c.m.mode.joinTicket(c, s, record.Now())
+	src.token, src.idleClock, src.hasKey = r.Token, r.IdleClock, r.Key != ""
+	c.SetHeaders(live.Headers{Options: r.headers})
+	c.m.mode.joinTicket(c, s, r.Token, record.Now())
 	return nil
 }
 
@@ -77,14 +80,14 @@ func (src *ticketSource) asOwner(ctx context.Context, c *Call, f func(owner *Cal
 	if err := c.lock(ctx); err != nil {
 		return err
 	}
-	defer c.writing.Unlock()
+	defer c.unlock()
 	snapshot, err := c.Current()
 	if err != nil {
 		return err
 	} else if snapshot.ID == "" {
 		return errSnapshot
 	}
-	owner, err := c.m.mode.beginOwner(c, src.token)
+	owner, err := c.m.mode.beginOwner(c, src)
 	if err != nil {
 		return err
 	}
@@ -93,9 +96,9 @@ func (src *ticketSource) asOwner(ctx context.Context, c *Call, f func(owner *Cal
 	if err := f(owner); err != nil {
 		return err
 	}
-	if change := owner.reply.pendingChange(); change.Token != "" {
+	if change := owner.reply().pendingChange(); change.Token != "" {
 		src.token = change.Token
-		c.reply.set(change)
+		c.reply().set(change)
 	}
 	// The snapshot takes only this change, and goes on counting on its other pins.
 	next := *snapshot
@@ -108,10 +111,11 @@ func (src *ticketSource) asOwner(ctx context.Context, c *Call, f func(owner *Cal
 
 // ReadSnapshot decodes the session of a ticket into s, if the ticket is the caller's.
 func (c *Call) ReadSnapshot(snapshot string, s *record.Session) error {
+	caller := c.first.Principal // s may be c.first.
 	if err := s.Decode(snapshot); err != nil {
 		return fault.Invalid("the ticket is unreadable: %v", err)
 	}
-	if s.Principal != c.request.Principal {
+	if s.Principal != caller {
 		return errTicketPrincipal
 	}
 	return nil
@@ -121,7 +125,7 @@ func (c *Call) ReadSnapshot(snapshot string, s *record.Session) error {
 // options that the call's headers give.
 func (c *Call) Snapshot() (*record.Session, error) {
 	s, err := c.Current()
-	if err != nil || c.Headers.Options == "" {
+	if err != nil || c.Headers().Options == "" {
 		return s, err
 	}
 	snapshot := *s
@@ -129,9 +133,9 @@ func (c *Call) Snapshot() (*record.Session, error) {
 	return &snapshot, nil
 }
 
-func (m *stateful) joinTicket(c *Call, s *record.Session, now int64) {
+func (m *stateful) joinTicket(c *Call, s *record.Session, token string, now int64) {
 	m.registry.Join(c.live(), s.ID, live.Guest, now)
-	if c.FoundValues() {
+	if m.registry.HasValues(s.ID) {
 		m.confirmGuest(c, s, now)
 	}
 	if !s.Unclaimed {
@@ -139,7 +143,7 @@ func (m *stateful) joinTicket(c *Call, s *record.Session, now int64) {
 	}
 	// A token that has come back beside the ticket claims the session.
 	var latest record.Session
-	if selector, _, ok := splitToken(c.request.Token); ok && record.Digest(selector) == s.ID &&
+	if selector, _, ok := splitToken(token); ok && record.Digest(selector) == s.ID &&
 		m.load(c.Parent, s.ID, now, &latest) == nil && latest.Unclaimed {
 		m.refresh(c.Parent, &latest, true)
 	}
@@ -169,12 +173,12 @@ type statefulOwner struct {
 	snapshot *record.Session
 }
 
-func (m *stateful) beginOwner(c *Call, _ string) (*Call, error) {
+func (m *stateful) beginOwner(c *Call, _ *ticketSource) (*Call, error) {
 	owner := &Call{source: &statefulOwner{statefulSource{stateful: m}, c.Session()}}
-	return m.begin(c.Parent, owner, &Request{snapshot: c.request.snapshot, Principal: c.request.Principal})
+	return m.begin(c.Parent, owner, noClient, Request{Principal: c.first.Principal})
 }
 
-func (src *statefulOwner) resume(c *Call, s *record.Session) error {
+func (src *statefulOwner) resume(c *Call, _ Request, s *record.Session) error {
 	now := record.Now()
 	src.registry.Join(c.live(), src.snapshot.ID, live.Owner, now)
 	err := src.load(c.Parent, src.snapshot.ID, now, s)
@@ -184,7 +188,7 @@ func (src *statefulOwner) resume(c *Call, s *record.Session) error {
 	return err
 }
 
-func (m *stateless) joinTicket(c *Call, s *record.Session, now int64) {
+func (m *stateless) joinTicket(c *Call, s *record.Session, _ string, now int64) {
 	standing := live.Guest
 	if m.hasExpired(s, now) {
 		standing = live.StaleGuest
@@ -202,12 +206,12 @@ func (m *stateless) finishTicket(c *Call, s *record.Session, token string, now i
 	}
 }
 
-func (m *stateless) beginOwner(c *Call, token string) (*Call, error) {
+func (m *stateless) beginOwner(c *Call, src *ticketSource) (*Call, error) {
 	var presented record.Session
-	if snapshot := c.Session(); m.open(seal.Token, token, &presented) != nil || presented.ID != snapshot.ID || presented.Changes < snapshot.Changes {
+	if snapshot := c.Session(); m.open(seal.Token, src.token, &presented) != nil || presented.ID != snapshot.ID || presented.Changes < snapshot.Changes {
 		return nil, errNoToken
 	}
-	return m.begin(c.Parent, m.newCall(), &Request{Tokens: Tokens{Token: token, IdleClock: c.request.IdleClock}, Principal: c.request.Principal})
+	return m.begin(c.Parent, m.newCall(), noClient, Request{Tokens: Tokens{Token: src.token, IdleClock: src.idleClock}, Principal: c.first.Principal})
 }
 
 // A ticketContext is how package flightsql, which opens a DoGet's ticket, gets

@@ -27,8 +27,6 @@ type writer interface {
 	replace(ctx context.Context, c *Call, base, next *record.Session) error
 	// renew is replace with a new token, after which the old one no longer works.
 	renew(ctx context.Context, c *Call, base, next *record.Session) error
-	// finishWrite comes after the last attempt of each write.
-	finishWrite()
 	// close makes s unusable on every replica.
 	close(ctx context.Context, s *record.Session) error
 }
@@ -74,11 +72,7 @@ func (c *Call) write(ctx context.Context, step func(w writer, base *record.Sessi
 	if err != nil {
 		return err
 	}
-	defer c.writing.Unlock()
-	defer func() {
-		w, _ := c.source.writer() // A Renew may have changed the source.
-		w.finishWrite()
-	}()
+	defer c.unlock()
 	for attempt := 0; ; attempt++ {
 		base, err := c.Current()
 		if err != nil {
@@ -101,24 +95,9 @@ func (c *Call) lockWrites(ctx context.Context) (writer, error) {
 	}
 	w, err := c.source.writer()
 	if err != nil {
-		c.writing.Unlock()
+		c.unlock()
 	}
 	return w, err
-}
-
-// lock takes c.writing, unless the call is over. It polls, so that a function
-// that wrongly nests an Update is stuck only until its context ends.
-func (c *Call) lock(ctx context.Context) error {
-	for attempt := 1; !c.writing.TryLock(); attempt++ {
-		if err := backOff(ctx, attempt); err != nil {
-			return err
-		}
-	}
-	if c.Phase() == live.Over {
-		c.writing.Unlock()
-		return fault.CallOver
-	}
-	return nil
 }
 
 // backOff waits before retry number attempt. Number 0 goes at once.
@@ -137,10 +116,14 @@ func backOff(ctx context.Context, attempt int) error {
 // commit stores next as the successor of base, or as a new session if base has no id.
 func (c *Call) commit(ctx context.Context, w writer, base, next *record.Session) error {
 	err := c.advance(base, next)
-	if err == nil && base.ID == "" {
-		err = c.start(ctx, w, next)
-	} else if err == nil {
+	switch keyed, isKeyed := w.(*keyedSource); {
+	case err != nil:
+	case base.ID != "":
 		err = w.replace(ctx, c, base, next)
+	case isKeyed:
+		err = keyed.start(ctx, c, next)
+	default:
+		err = c.start(ctx, w, next)
 	}
 	return c.m.events.Refused(ctx, next.Principal, err)
 }
@@ -162,8 +145,11 @@ var errNoLogin = status.Error(codes.FailedPrecondition,
 // allow applies the limits to a change. A session that is past a limit, which
 // has been lowered since it was written, may still shrink.
 func (c *Call) allow(base, next *record.Session) error {
-	if base.ID == "" && c.request.Bearer && !c.request.Handshake {
+	if base.ID == "" && c.transport.Bearer && !c.isHandshake() {
 		return errNoLogin // Few clients take a bearer token from any other call.
+	}
+	if base.ID == "" && c.transport.Keyed && !c.HasKey() {
+		return errNoKey
 	}
 	if size, limit := c.m.mode.encodedSize(next), c.m.cfg.MaxBytes; size > limit &&
 		(base.ID == "" || len(next.Options)+len(next.Data)+len(next.Pins) > len(base.Options)+len(base.Data)+len(base.Pins)) {
@@ -202,7 +188,7 @@ func (c *Call) start(ctx context.Context, w writer, s *record.Session) error {
 func (c *Call) accept(ctx context.Context, s *record.Session, token string) {
 	started := c.Session().ID == ""
 	if c.SetSession(s); token != "" {
-		c.reply.set(Change{Token: token, of: s})
+		c.reply().set(Change{Token: token, of: s})
 	}
 	if c.carrySession(); started {
 		c.emit(ctx, event.Event{Kind: event.Started}, s)
@@ -210,15 +196,6 @@ func (c *Call) accept(ctx context.Context, s *record.Session, token string) {
 	if token != "" && c.m.events.Observed() {
 		c.emit(ctx, event.Event{Kind: event.Token, Size: len(token)}, s)
 	}
-}
-
-// Start starts a session ahead of the handler, and reports whether it did. It
-// does nothing for a call that has one, is held, or should have a principal and has none.
-func (c *Call) Start() (bool, error) {
-	if c.Session().Held || c.request.Principal == "" && c.m.cfg.Principal != nil {
-		return false, nil
-	}
-	return c.ensureSession(c.Parent)
 }
 
 // ensureSession starts an empty session if there is none, and reports whether it did.

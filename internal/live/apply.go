@@ -44,7 +44,7 @@ func (vs *Values) matches(in *instance, c *Call, m match) bool {
 	// the session as it now is, and so has a ticket that was used more recently.
 	newer := a.changes > s.Changes && a.used >= s.Used && (!c.stands(Owner) || a.step > c.firstStep.Load())
 	if in.undone || a.options != c.Options(s) {
-		return !in.undone && newer && m == orNewer && a.headers == c.Headers.Options
+		return !in.undone && newer && m == orNewer && a.headers == c.Headers().Options
 	}
 	if !newer && a.changes != s.Changes {
 		*a = vs.stamp(c, s)
@@ -58,12 +58,12 @@ var errOtherHeaders = status.Error(codes.Aborted,
 // checkHeaders keeps one call's headers from reaching a value that another call
 // has got without a turn. The lock of Values must be held.
 func (u *Use) checkHeaders(m match) error {
-	s, headers := u.slot, u.call.Headers.Options
+	s, headers := u.slot, u.call.Headers().Options
 	switch {
 	case !s.Applies:
 	case s.getters > 0 && s.gettersHeaders != headers:
 		return errOtherHeaders
-	case m == orNewer && s.turn != nil && s.turn.call.Headers.Options != headers:
+	case m == orNewer && s.turn != nil && s.turn.call.Headers().Options != headers:
 		return errNeedsTurn
 	case m == orNewer && !u.getter:
 		u.getter, s.getters, s.gettersHeaders = true, s.getters+1, headers
@@ -75,7 +75,7 @@ func (u *Use) checkHeaders(m match) error {
 var errNeedsTurn = errors.New("session: the call must wait for its turn")
 
 func (vs *Values) stamp(c *Call, s *record.Session) applied {
-	return applied{c.Options(s), c.Headers.Options, s.Changes, s.Used, vs.steps.Add(1)}
+	return applied{c.Options(s), c.Headers().Options, s.Changes, s.Used, vs.steps.Add(1)}
 }
 
 // catchUp applies the call's options to in. It runs in a task.

@@ -44,28 +44,48 @@ const (
 // A Call is one RPC as the rest of the process sees it. It is also the
 // handler's context, which is cancelled if the session ends.
 type Call struct {
-	Parent  context.Context // the context that gRPC gave the call
-	Headers Headers         // set before the handler runs
+	Parent context.Context // the context that gRPC gave the call
 
 	phase, standing atomic.Int32
+	firstStep       atomic.Uint64 // Values.steps when the call joined
 	session         atomic.Pointer[record.Session]
-	atStart         atomic.Pointer[record.Session] // the session as it was when the handler began
-	news            atomic.Pointer[record.Session] // See Registry.Announce.
-	ended           atomic.Pointer[fault.Error]
 	cancelable      atomic.Pointer[cancelable]
+	extra           atomic.Pointer[extra]
 
-	link      // its place in the Registry
+	link // its place in the Registry
+}
+
+// extra is the part of a call that a plain read never needs. It is made on first use.
+type extra struct {
+	headers Headers                        // set before the handler runs
+	atStart atomic.Pointer[record.Session] // the session that the handler began with, once its id or pins have changed
+	news    atomic.Pointer[record.Session] // See Registry.Announce.
+	ended   atomic.Pointer[fault.Error]
+	expires int64 // when the store will drop the session, as of the latest check; its shard's lock covers this
+
 	resources // what it has of Values
 }
 
+// ensureExtra returns the call's extra, for changing.
+func (c *Call) ensureExtra() *extra {
+	if c.extra.Load() == nil {
+		c.extra.CompareAndSwap(nil, new(extra))
+	}
+	return c.extra.Load()
+}
+
+// peek returns the call's extra, for reading only.
+func (c *Call) peek() *extra {
+	if e := c.extra.Load(); e != nil {
+		return e
+	}
+	return &noExtra
+}
+
+var noExtra extra
+
 // Phase returns the call's phase.
 func (c *Call) Phase() Phase { return Phase(c.phase.Load()) }
-
-// Run moves the call from Beginning to Running.
-func (c *Call) Run() {
-	c.atStart.Store(c.Session())
-	c.SetPhase(Running)
-}
 
 // SetPhase moves the call on.
 func (c *Call) SetPhase(p Phase) { c.phase.Store(int32(p)) }
@@ -79,14 +99,24 @@ func (c *Call) Confirm() { c.standing.CompareAndSwap(int32(Guest), int32(Confirm
 func (c *Call) Session() *record.Session { return c.session.Load() }
 
 // SetSession replaces what the call knows of its session.
-func (c *Call) SetSession(s *record.Session) { c.session.Store(s) }
+func (c *Call) SetSession(s *record.Session) {
+	if old := c.Session(); c.Phase() != Beginning && (old.ID != s.ID || old.Pins != s.Pins) {
+		c.ensureExtra().atStart.CompareAndSwap(nil, old)
+	}
+	c.session.Store(s)
+}
 
 // TakeNews returns the state that was last announced to the call, once, or nil.
-func (c *Call) TakeNews() *record.Session { return c.news.Swap(nil) }
+func (c *Call) TakeNews() *record.Session {
+	if e := c.extra.Load(); e != nil {
+		return e.news.Swap(nil)
+	}
+	return nil
+}
 
 // Current returns the call's session, or why that has ended.
 func (c *Call) Current() (*record.Session, error) {
-	if why := c.ended.Load(); why != nil {
+	if why := c.peek().ended.Load(); why != nil {
 		return nil, why
 	}
 	return c.session.Load(), nil
@@ -99,24 +129,34 @@ type Headers struct {
 	Names   map[string]string // the header of each option that has one
 }
 
+// Headers returns the options that the call's headers give.
+func (c *Call) Headers() Headers { return c.peek().headers }
+
+// SetHeaders must come before the handler runs.
+func (c *Call) SetHeaders(h Headers) {
+	if h.Options != "" {
+		c.ensureExtra().headers = h
+	}
+}
+
 // HeaderOf returns the header that gave the call its value of an option, or "".
 func (c *Call) HeaderOf(option string) string {
-	if c.Headers.Options.Get(option) == "" || c.Session().Options.Get(option) != "" {
+	if c.Headers().Options.Get(option) == "" || c.Session().Options.Get(option) != "" {
 		return ""
 	}
-	return c.Headers.Names[option]
+	return c.Headers().Names[option]
 }
 
 // Options returns the options that the call runs on if its session is s.
 func (c *Call) Options(s *record.Session) wire.Map {
-	if c.Headers.Options == "" {
+	if c.Headers().Options == "" {
 		return s.Options
 	}
-	return c.Headers.Options.Merge(s.Options)
+	return c.Headers().Options.Merge(s.Options)
 }
 
 // Ended reports whether the call's session has ended under it.
-func (c *Call) Ended() bool { return c.ended.Load() != nil }
+func (c *Call) Ended() bool { return c.peek().ended.Load() != nil }
 
 // KeepsAlive reports whether the call counts as a use of its session.
 func (c *Call) KeepsAlive() bool {
@@ -179,7 +219,7 @@ func (c *Call) interrupt(why *fault.Error) {
 		return
 	}
 	c.afterGrace(func() {
-		if c.ended.Load() == why { // Otherwise the call has left that session by its own Close.
+		if c.peek().ended.Load() == why { // Otherwise the call has left that session by its own Close.
 			c.Cancel(why)
 		}
 	})
@@ -206,4 +246,4 @@ func (c *Call) afterGrace(f func()) {
 }
 
 // Fail makes every later use of the call's session fail with why.
-func (c *Call) Fail(why *fault.Error) { c.ended.Store(why) }
+func (c *Call) Fail(why *fault.Error) { c.ensureExtra().ended.Store(why) }

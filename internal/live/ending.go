@@ -62,7 +62,7 @@ func (sh *shard) mark(id string, e Ending, chosen func(*Call) bool) (calls []end
 		if !chosen(c) || e.spares(c) {
 			continue
 		}
-		if why := fault.Lost(e.Reason); c.ended.CompareAndSwap(nil, why) {
+		if why := fault.Lost(e.Reason); c.ensureExtra().ended.CompareAndSwap(nil, why) {
 			calls = append(calls, endedCall{c, why})
 		}
 	}

@@ -1,6 +1,7 @@
 package live
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -79,7 +80,7 @@ func (u *Use) pinEnded() error {
 func (vs *Values) ForgetEndedPin(c *Call, name string) {
 	vs.mu.Lock()
 	defer vs.unlock()
-	for _, u := range c.uses {
+	for _, u := range c.peek().uses {
 		if u.slot.Name == name && errors.Is(vs.checkPin(u), fault.ErrPinEnded) {
 			u.ownPin = new(record.Pin)
 		}
@@ -100,7 +101,7 @@ func (u *Use) countsOn() record.Pin {
 func (vs *Values) PinCountedOn(c *Call, name string) record.Pin {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
-	for _, u := range c.uses {
+	for _, u := range c.peek().uses {
 		if u.slot.Name == name && u.ownPin != nil {
 			return *u.ownPin
 		}
@@ -109,7 +110,8 @@ func (vs *Values) PinCountedOn(c *Call, name string) record.Pin {
 }
 
 func (c *Call) pinAtStart(name string) record.Pin {
-	if s := c.atStart.Load(); s != nil && s.ID == c.Session().ID {
+	now := c.Session() // SetSession stores these two in the opposite order.
+	if s := cmp.Or(c.peek().atStart.Load(), now); c.Phase() != Beginning && s.ID == now.ID {
 		return s.Pin(name)
 	}
 	return record.Pin{}

@@ -1,10 +1,11 @@
 package live
 
 import (
+	"cmp"
 	"container/list"
 	"context"
-	"slices"
-	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/flightsession/flightsession/internal/event"
 	"github.com/flightsession/flightsession/internal/fault"
@@ -14,17 +15,18 @@ import (
 // before its Open until its Close returns or is abandoned, so the cap also holds for
 // whatever is behind the values.
 type pool struct {
-	max            int
-	count, closing int
-	order          list.List       // of the *instance that are not closing, least recently used first
-	waiting        []chan struct{} // for room, in order
+	max     int
+	places  *semaphore.Weighted
+	claims  int       // the places that are taken, and those that calls are waiting for
+	closing int       // the places that will soon be free
+	order   list.List // of the *instance that are not closing, least recently used first
 }
 
 // reserve counts a value that is about to be opened, waiting for room if need be.
 func (vs *Values) reserve(ctx context.Context, u *Use) (err error) {
 	vs.mu.Lock()
 	defer vs.unlock()
-	if p := vs.pools[u.slot.resource]; u.leases == 0 && (u.locks == 0 || p != nil && p.count >= p.max) {
+	if p := vs.pools[u.slot.resource]; u.leases == 0 && (u.locks == 0 || p != nil && p.claims >= p.max) {
 		vs.letGoOfDiscarded(u) // Otherwise the call might wait for the room that it takes up itself.
 	}
 	if vs.stopped {
@@ -40,50 +42,40 @@ func (vs *Values) reserve(ctx context.Context, u *Use) (err error) {
 }
 
 // awaitRoom takes a place in s's pool. The caller holds vs.mu, which is free during the wait.
-func (vs *Values) awaitRoom(ctx context.Context, s *slot) (err error) {
+func (vs *Values) awaitRoom(ctx context.Context, s *slot) error {
 	p := vs.pools[s.resource]
 	if p == nil {
-		if p = (&pool{max: s.Max}); vs.pools == nil {
+		if p = (&pool{max: s.Max, places: semaphore.NewWeighted(int64(s.Max))}); vs.pools == nil {
 			vs.pools = map[Resource]*pool{}
 		}
 		vs.pools[s.resource] = p
 	}
-	room := make(chan struct{})
-	p.waiting = append(p.waiting, room)
+	if p.claims++; p.places.TryAcquire(1) {
+		return nil
+	}
 	vs.makeRoom(p)
 	vs.unlock()
-	timer := time.NewTimer(s.MaxWait)
-	select {
-	case <-room:
-	case <-ctx.Done():
-		err = fault.OfContext(ctx)
-	case <-timer.C:
-		err = fault.OverLimit(fault.Cap, "%s is at its cap of %d, and all were in use or pinned for %v; try again, "+
-			"and end transactions promptly", s.title(), s.Max, s.MaxWait)
+	bounded, cancel := context.WithTimeout(ctx, s.MaxWait)
+	defer cancel()
+	err := p.places.Acquire(bounded, 1)
+	if err != nil {
+		err = cmp.Or(fault.OfContext(ctx), fault.OverLimit(fault.Cap, "%s is at its cap of %d, and all were in use or pinned for %v; "+
+			"try again, and end transactions promptly", s.title(), s.Max, s.MaxWait))
 	}
-	timer.Stop()
-	vs.mu.Lock()
-	if i := slices.Index(p.waiting, room); i >= 0 {
-		p.waiting = slices.Delete(p.waiting, i, i+1)
-		return err
+	if vs.mu.Lock(); err == nil && vs.stopped {
+		p.places.Release(1)
+		err = fault.ShuttingDown
 	}
-	// The call has been given a place, even if that was just as it gave up.
-	if vs.stopped {
-		vs.leavePool(s, p)
-		return fault.ShuttingDown
+	if err != nil {
+		vs.dropClaim(s, p)
 	}
-	return nil
+	return err
 }
 
-// makeRoom gives free places to the calls that wait, and for each call that is
-// left, closes a value that is neither in use nor pinned. The caller holds vs.mu.
+// makeRoom closes a value that is neither in use nor pinned for each call that would
+// otherwise go on waiting. The caller holds vs.mu.
 func (vs *Values) makeRoom(p *pool) {
-	for len(p.waiting) > 0 && p.count < p.max {
-		p.count++
-		close(p.waiting[0])
-		p.waiting = p.waiting[1:]
-	}
-	for place := p.order.Front(); place != nil && p.closing < len(p.waiting); {
+	for place := p.order.Front(); place != nil && p.claims-p.closing > p.max; {
 		in := place.Value.(*instance)
 		if place = place.Next(); in.users == 0 && in.slot.pin.state != pinned {
 			vs.evict(in, fault.Evicted)
@@ -115,12 +107,12 @@ func (vs *Values) unreserve(s *slot, hadOpened bool) {
 	if hadOpened {
 		p.closing--
 	}
-	vs.leavePool(s, p)
+	p.places.Release(1)
+	vs.dropClaim(s, p)
 }
 
-func (vs *Values) leavePool(s *slot, p *pool) {
-	p.count--
-	if vs.makeRoom(p); p.count == 0 {
+func (vs *Values) dropClaim(s *slot, p *pool) {
+	if p.claims--; p.claims == 0 {
 		delete(vs.pools, s.resource)
 	}
 }

@@ -36,9 +36,7 @@ type link struct {
 	shard      atomic.Pointer[shard]
 	id         string
 	joined     int64
-	expires    int64 // when the store will drop the session, as of the latest check
 	prev, next *Call
-	found      *holder // the session's, when the call joined
 }
 
 // An entry is what this process remembers of a session between its calls.
@@ -72,22 +70,16 @@ func (r *Registry) Join(c *Call, id string, standing Standing, now int64) {
 func (sh *shard) join(c *Call, id string, now int64) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
-	c.id, c.joined, c.expires, c.prev, c.next = id, now, 0, nil, sh.calls
+	c.id, c.joined, c.prev, c.next = id, now, nil, sh.calls
 	if sh.calls != nil {
 		sh.calls.prev = c
 	}
 	sh.calls = c
 	c.shard.Store(sh)
-	if c.found = nil; sh.entries[id] != nil {
-		c.found = sh.entries[id].holder
-	}
 }
 
-// FoundValues reports whether c's session had values in this process when c joined
-// it, and FoundPins whether one had ever been pinned. Only the goroutine that may
-// move c can ask.
-func (c *Call) FoundValues() bool { return c.found != nil }
-func (c *Call) FoundPins() bool   { return c.found != nil && c.found.hasPins.Load() }
+// HasValues reports whether session id has values in this process.
+func (r *Registry) HasValues(id string) bool { return r.shardOf(id).holderOf(id) != nil }
 
 // Joined returns when c last joined. Only the goroutine that may move c can ask.
 func (c *Call) Joined() int64 { return c.joined }
@@ -111,6 +103,9 @@ func (sh *shard) leave(c *Call, usedAt int64) {
 		c.next.prev = c.prev
 	}
 	c.prev, c.next = nil, nil
+	if e := c.extra.Load(); e != nil {
+		e.expires = 0
+	}
 	c.shard.Store(nil)
 	if e := sh.entries[c.id]; e != nil {
 		e.used = max(e.used, usedAt)
@@ -122,7 +117,7 @@ func (sh *shard) leave(c *Call, usedAt int64) {
 func (r *Registry) Detach(c *Call, none *record.Session) (hadEnded bool) {
 	r.Leave(c, 0)
 	c.SetSession(none)
-	return c.ended.Swap(nil) != nil
+	return c.ensureExtra().ended.Swap(nil) != nil
 }
 
 // callsOf yields the calls of session id. The shard must be locked.
@@ -144,7 +139,7 @@ func (sh *shard) announce(s *record.Session) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
 	for c := range sh.callsOf(s.ID) {
-		c.news.Store(s)
+		c.ensureExtra().news.Store(s)
 	}
 }
 
@@ -174,7 +169,7 @@ func (sh *shard) running(id string) (count int) {
 // InUse reports whether session id has a running call or any values here.
 func (r *Registry) InUse(id string) bool {
 	running, _ := r.Activity(id)
-	return running > 0 || r.shardOf(id).holderOf(id) != nil
+	return running > 0 || r.HasValues(id)
 }
 
 // Remember keeps the time of a use of s after the calls that made it have left.

@@ -2,47 +2,68 @@ package live
 
 import (
 	"context"
-	"slices"
 
 	"github.com/flightsession/flightsession/internal/fault"
 )
-
-// A waiter is a goroutine that wants a slot's turn for its call. The turn
-// belongs to the whole call, so a call's goroutines never wait for each other.
-type waiter struct {
-	use   *Use
-	woken chan struct{}
-}
 
 // startTask waits for the slot's turn, and keeps it until endTask.
 func (vs *Values) startTask(ctx context.Context, u *Use) error {
 	vs.mu.Lock()
 	defer vs.unlock()
-	s, err := u.slot, u.call.mayUse()
 	u.asked = true
-	for err == nil && s.turn != nil && s.turn != u {
-		w := &waiter{u, make(chan struct{})}
-		s.waiting = append(s.waiting, w)
-		vs.mu.Unlock()
-		select {
-		case <-w.woken:
-			err = u.call.mayUse()
-		case <-ctx.Done():
-			err = fault.OfContext(ctx)
+	err := u.call.mayUse()
+	for err == nil && u.slot.turn != u {
+		if err = vs.awaitTurn(ctx, u); err == nil {
+			err = u.call.mayUse() // The call may have ended while the lock was free.
 		}
-		vs.mu.Lock()
-		s.waiting = slices.DeleteFunc(s.waiting, func(other *waiter) bool { return other == w })
-	}
-	if err == nil {
-		err = u.call.mayUse() // The call may have ended while the lock was free.
 	}
 	if err != nil {
 		vs.settle(u) // It may have been given the turn just now.
 		return err
 	}
-	s.turn = u
 	u.tasks++
 	return nil
+}
+
+// awaitTurn returns once this goroutine, or another of its call, has got the turn. The
+// turn belongs to the whole call, so a call's goroutines never wait for each other.
+// The caller holds vs.mu, which is free during the wait.
+func (vs *Values) awaitTurn(ctx context.Context, u *Use) error {
+	select {
+	case u.slot.taken <- struct{}{}:
+		u.takeTurn()
+		return nil
+	default:
+	}
+	if u.gotTurn == nil {
+		u.gotTurn = make(chan struct{})
+	}
+	gotTurn := u.gotTurn
+	vs.mu.Unlock()
+	select {
+	case u.slot.taken <- struct{}{}:
+		vs.mu.Lock()
+		u.takeTurn()
+		return nil
+	case <-gotTurn:
+	case <-ctx.Done():
+	}
+	defer vs.mu.Lock()
+	return fault.OfContext(ctx)
+}
+
+// takeTurn follows a send on the slot's taken. The lock of Values must be held.
+func (u *Use) takeTurn() {
+	if u.slot.turn = u; u.gotTurn != nil {
+		close(u.gotTurn)
+		u.gotTurn = nil
+	}
+}
+
+// passTurn gives the turn to the call that has waited longest. The lock of Values must be held.
+func (s *slot) passTurn() {
+	s.turn = nil
+	<-s.taken
 }
 
 func (vs *Values) endTask(u *Use) {
@@ -52,19 +73,14 @@ func (vs *Values) endTask(u *Use) {
 	vs.settle(u)
 }
 
-// keepTurn, in a task, is countTurn: the call keeps the turn after the task.
+// keepTurn, in a task, adds one to u's locks or leases, so that the call keeps the turn
+// after the task. release takes that one away, however often it is called.
 func (vs *Values) keepTurn(u *Use, count *int) (release func(), err error) {
 	vs.mu.Lock()
 	defer vs.unlock()
 	if u.call.Phase() == Over {
 		return nil, fault.CallOver
 	}
-	return vs.countTurn(u, count), nil
-}
-
-// countTurn adds one to u's locks or leases. The function that it returns takes
-// that one away, however often it is called. The caller holds vs.mu.
-func (vs *Values) countTurn(u *Use, count *int) (release func()) {
 	*count++
 	u.hadTurn = true
 	return func() {
@@ -75,19 +91,5 @@ func (vs *Values) countTurn(u *Use, count *int) (release func()) {
 			count, u.pinnerInTurn = nil, u.slot.lastPinner
 			vs.settle(u)
 		}
-	}
-}
-
-// passTurn gives the turn to the call that has waited longest. The lock of Values must be held.
-func (s *slot) passTurn() {
-	if s.turn = nil; len(s.waiting) == 0 {
-		return
-	}
-	s.turn = s.waiting[0].use
-	s.waiting = slices.DeleteFunc(s.waiting, func(w *waiter) bool {
-		if w.use == s.turn {
-			close(w.woken)
-		}
-		return w.use == s.turn
-	})
+	}, nil
 }

@@ -45,7 +45,7 @@ func (sh *shard) usages(vs *Values, joinedBy int64) map[string]Usage {
 		} else if !listed {
 			u = Usage{ID: s.ID, Principal: s.Principal, Created: s.Created}
 		}
-		u.Used, u.Expires, u.Running = max(u.Used, s.Used), max(u.Expires, s.Expires, c.expires), u.Running || c.KeepsAlive()
+		u.Used, u.Expires, u.Running = max(u.Used, s.Used), max(u.Expires, s.Expires, c.peek().expires), u.Running || c.KeepsAlive()
 		found[c.id] = u
 	}
 	return found
@@ -65,7 +65,7 @@ func (sh *shard) confirm(s *record.Session, readAt int64) (h *holder) {
 		e.expires, h = s.Expires, e.holder
 	}
 	for c := range sh.callsOf(s.ID) {
-		if c.expires = s.Expires; c.joined < readAt {
+		if c.ensureExtra().expires = s.Expires; c.joined < readAt {
 			c.Confirm()
 		}
 	}

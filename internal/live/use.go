@@ -13,10 +13,9 @@ import (
 
 // resources is the part of a call that concerns [Values].
 type resources struct {
-	firstStep atomic.Uint64 // Values.steps when the call joined
-	hasUses   atomic.Bool   // spares most calls the lock of Values as they end
-	uses      []*Use
-	oneUse    [1]*Use // room for the first of them
+	hasUses atomic.Bool // spares most calls the lock of Values as they end
+	uses    []*Use
+	oneUse  [1]*Use // room for the first of them
 	// visited is the holder that a guest used first. It keeps to that one, even if
 	// the session ends or gains a holder meanwhile.
 	visited *holder
@@ -31,6 +30,7 @@ type Use struct {
 	// ends with the call, and a lease only when it is released. A task is this
 	// package's own work, such as an Open.
 	locks, leases, tasks int
+	gotTurn              chan struct{} // closed when it gets the turn; nil unless a goroutine has had to wait
 
 	given     []*instance
 	oneGiven  [1]*instance // room for the first of them
@@ -77,7 +77,7 @@ func (vs *Values) hasValue(u *Use) bool {
 func (vs *Values) UseSoFar(c *Call, resource Resource) *Use {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
-	for _, u := range slices.Backward(c.uses) {
+	for _, u := range slices.Backward(c.peek().uses) {
 		if u.slot.resource == resource {
 			return u
 		}
@@ -133,47 +133,48 @@ func (c *Call) mayUse() error {
 func (vs *Values) use(c *Call, h *holder, resource Resource) (*Use, error) {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
+	has := &c.ensureExtra().resources
 	// Release reads these two in the opposite order, so one of us sees the other.
-	if c.hasUses.Store(true); c.Phase() == Over {
+	if has.hasUses.Store(true); c.Phase() == Over {
 		return nil, fault.CallOver
 	}
 	if !c.stands(Owner) {
-		if c.visited == nil && h == nil {
+		if has.visited == nil && h == nil {
 			// The session may be over, or live elsewhere, so nothing may outlast the call.
 			h = newHolder(c.Session())
 			h.ended, h.private = fault.Closed, true
 		}
-		if c.visited == nil {
-			c.visited = h
+		if has.visited == nil {
+			has.visited = h
 		}
-		h = c.visited
+		h = has.visited
 	}
 	i := slices.IndexFunc(h.slots, func(s *slot) bool { return s.resource == resource })
 	if i < 0 {
-		i, h.slots = len(h.slots), append(h.slots, &slot{resource: resource, Settings: resource.Settings(), holder: h})
+		i, h.slots = len(h.slots), append(h.slots, &slot{resource: resource, Settings: resource.Settings(), holder: h, taken: make(chan struct{}, 1)})
 	}
-	for _, u := range c.uses {
+	for _, u := range has.uses {
 		if u.slot == h.slots[i] {
 			return u, nil
 		}
 	}
 	u := &Use{values: vs, call: c, slot: h.slots[i]}
-	if u.given = u.oneGiven[:0]; c.uses == nil {
-		c.uses = c.oneUse[:0]
+	if u.given = u.oneGiven[:0]; has.uses == nil {
+		has.uses = has.oneUse[:0]
 	}
-	c.uses = append(c.uses, u)
+	has.uses = append(has.uses, u)
 	h.uses++
 	return u, nil
 }
 
 // Release gives up the turns and values of a call that is over.
 func (vs *Values) Release(c *Call) {
-	if !c.hasUses.Load() {
+	if !c.peek().hasUses.Load() {
 		return
 	}
 	vs.mu.Lock()
 	defer vs.unlock()
-	for _, u := range c.uses {
+	for _, u := range c.peek().uses {
 		vs.settle(u)
 	}
 }
@@ -239,9 +240,6 @@ func (u *Use) Lock(ctx context.Context, term Term) (value any, unlock func(), er
 	if term == UntilReleased {
 		count = &u.leases
 	}
-	if in, unlock := u.values.lockIfReady(u, count); in != nil {
-		return in.value, unlock, nil
-	}
 	if err := u.values.startTask(ctx, u); err != nil {
 		return nil, nil, err
 	}
@@ -253,20 +251,6 @@ func (u *Use) Lock(ctx context.Context, term Term) (value any, unlock func(), er
 		return nil, nil, err
 	}
 	return value, unlock, nil
-}
-
-// lockIfReady is Lock in one step, for the usual case: no call has the turn, and
-// the value is open with the call's options. In any other it returns nil.
-func (vs *Values) lockIfReady(u *Use, count *int) (in *instance, unlock func()) {
-	vs.mu.Lock()
-	defer vs.unlock()
-	s := u.slot
-	if s.turn != nil || vs.checkUse(u, exactly) != nil || s.instance == nil || !vs.matches(s.instance, u.call, exactly) {
-		return nil, nil
-	}
-	s.turn, u.asked = u, true
-	u.give(s.instance)
-	return s.instance, vs.countTurn(u, count)
 }
 
 // prepare returns the value, open and with its options applied. It runs in a task.

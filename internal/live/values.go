@@ -81,8 +81,8 @@ type slot struct {
 	// getters counts the running calls that have used Get. They all have these headers.
 	getters        int
 	gettersHeaders wire.Map
-	turn           *Use      // the call that has the slot's turn, or nil
-	waiting        []*waiter // for the turn, in order
+	turn           *Use          // the call that has the slot's turn, or nil
+	taken          chan struct{} // full while a call has the turn; senders wait in order
 	work           sync.Mutex
 }
 
