@@ -120,6 +120,16 @@ func TestFinishPutsLetsAClientHearAnEarlyRefusal(t *testing.T) {
 	ft.WantCode(t, ft.Drain(silent).Err, codes.PermissionDenied)
 }
 
+func TestFinishPutsKeepsTheAnswerPastAMessageOverTheSizeLimit(t *testing.T) {
+	c := serving(t, flightsql.Config{FinishPuts: true}, new(planningService))
+	stream := ft.Must(c.DoPut(c.Ctx))
+	for _, size := range []int{1, 5 << 20, 1} {
+		_ = stream.Send(&flight.FlightData{DataBody: make([]byte, size)}) // The call's status tells how it went.
+	}
+	ft.OK(t, stream.CloseSend())
+	ft.WantCode(t, ft.Drain(stream).Err, codes.PermissionDenied)
+}
+
 func TestFinishPutsAlsoHoldsBackAHandshake(t *testing.T) {
 	c := serving(t, flightsql.Config{FinishPuts: true}, new(planningService))
 	stream := ft.Must(c.Handshake(c.Ctx))
