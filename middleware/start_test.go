@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/flightsession/flightsession/internal/engine"
+	"github.com/flightsession/flightsession/internal/fault"
 	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
@@ -102,4 +104,22 @@ func TestAnEarlyStartNeverFailsItsCall(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAClientWithNoJarFinishesItsWorkWhileTheServerStops(t *testing.T) {
+	ft.FakeTime(t, func(t *testing.T) {
+		s := ft.Start(t, startingEarly(session.Config{}))
+		c := s.Dial().As("user")
+		var transaction *engine.Work
+		ft.OK(t, c.Do(func(ctx context.Context) error {
+			transaction = ft.Must(engine.From(ctx)).BeginWork(func(why fault.Reason) { t.Errorf("the work was ended: %s", why) })
+			return nil
+		}).Err)
+		stopped := make(chan error)
+		go func() { stopped <- s.Manager.Stop(nil, time.Minute) }()
+		time.Sleep(time.Second)
+		ft.OK(t, c.Do(transaction.Check).Err)
+		transaction.Finish()
+		ft.OK(t, <-stopped)
+	})
 }

@@ -38,7 +38,6 @@ func newConnections(dir string) (*session.Resource[*sql.Conn], error) {
 			return nil, fmt.Errorf("creating the catalog %s: %w", catalog, err)
 		}
 	}
-	// docs:begin adopt-resource
 	return &session.Resource[*sql.Conn]{
 		Name: "connection",
 		Open: func(ctx context.Context) (*sql.Conn, error) {
@@ -57,5 +56,4 @@ func newConnections(dir string) (*session.Resource[*sql.Conn], error) {
 		},
 		Close: func(_ context.Context, conn *sql.Conn, _ session.Reason) error { return conn.Close() },
 	}, nil
-	// docs:end
 }

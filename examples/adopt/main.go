@@ -84,7 +84,6 @@ func serve(addr string) error {
 		return err
 	}
 
-	// docs:begin adopt-server
 	manager, err := session.NewStateful(session.NewMemoryStore(), session.Config{Principal: logins.user})
 	if err != nil {
 		return err
@@ -99,7 +98,6 @@ func serve(addr string) error {
 		return err
 	}
 	server := flight.NewServerWithMiddleware([]flight.ServerMiddleware{sessions})
-	// docs:end
 
 	server.RegisterFlightService(flightsql.NewFlightServer(newService(connections)))
 	if err := server.Init(addr); err != nil {

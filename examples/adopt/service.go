@@ -34,8 +34,6 @@ func newService(connections *session.Resource[*sql.Conn]) *service {
 	return s
 }
 
-// docs:begin adopt-connection
-
 // connection returns the session's connection, which is this call's until it ends. Any
 // statement may leave a transaction or a temp table there, so the connection is pinned.
 func (s *service) connection(ctx context.Context) (*sql.Conn, error) {
@@ -45,8 +43,6 @@ func (s *service) connection(ctx context.Context) (*sql.Conn, error) {
 	}
 	return conn, s.connections.Pin(ctx)
 }
-
-// docs:end
 
 func (s *service) exec(ctx context.Context, statement string) (changed int64, err error) {
 	conn, err := s.connection(ctx)
