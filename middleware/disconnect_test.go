@@ -127,6 +127,9 @@ func TestWithNoDisconnectTimeoutAPinOutlastsItsConnection(t *testing.T) {
 }
 
 func TestAConnectionWithManySessionsRemembersThoseWithPins(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it makes 8,000 calls")
+	}
 	s, r := ft.Start(t, ft.Config{Stateless: true, DisconnectTimeout: 10 * time.Millisecond}), newWatchedResource("r")
 	c := s.Dial()
 	ft.OK(t, c.Do(r.Pin).Err)
