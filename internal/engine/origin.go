@@ -9,9 +9,3 @@ func (c *Call) HasSealedTicket() bool {
 	_, ok := c.source.(*ticketSource)
 	return ok
 }
-
-// IsStateless reports whether a change to the call's session takes a new token.
-func (c *Call) IsStateless() bool {
-	traits, _ := c.m.Traits()
-	return traits.Stateless
-}

@@ -128,21 +128,3 @@ func (c *Call) catchUpPins() {
 	// The client did not ask for this change, so its token must not undo one that it did ask for.
 	c.reply().sendOnlyWhileLatest()
 }
-
-// ForgetEndedPin lets the call in ctx go on after [fault.ErrPinEnded] from the
-// resource of that name, as if it had begun under no pin.
-func ForgetEndedPin(ctx context.Context, name string) {
-	if c, err := From(ctx); err == nil {
-		c.m.registry.Values.ForgetEndedPin(c.live(), name)
-	}
-}
-
-// KeepBusy makes Drain wait until release, as it does for a pin. It is for work
-// that outlasts a call and belongs to no session. ctx must be a call's.
-func KeepBusy(ctx context.Context) (release func()) {
-	c, err := From(ctx)
-	if err != nil {
-		return func() {}
-	}
-	return c.m.registry.Values.CountAsPinned()
-}

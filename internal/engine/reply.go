@@ -28,7 +28,7 @@ type Change struct {
 // but not replace them, so waiting is what gives many writes one cookie.
 type reply struct {
 	state      atomic.Int32 // empty, pending or flushed
-	expectsPin atomic.Bool  // see [Call.ExpectPin]
+	expectsPin atomic.Bool  // see [Access.ExpectPin]
 
 	mu       sync.Mutex
 	change   Change
@@ -167,10 +167,6 @@ func (c *Call) sendTrailers() {
 	}
 	c.announcePin(grpc.SetTrailer)
 }
-
-// ExpectPin says that a later call, such as a ticket's DoGet, will pin something in
-// the session that this call has started.
-func (c *Call) ExpectPin() { c.reply().expectsPin.Store(true) }
 
 // announcePin tells the client if the call has started a session for pinned state. A jar
 // keeps only one of two sessions that start at once, and must learn if the other mattered.

@@ -45,7 +45,7 @@ type Values struct {
 	// and Use. It is never held while a Resource's function or an observer runs.
 	mu      sync.Mutex
 	count   int // values that are opening, open or closing
-	pinned  int // values that are pinned, and other work that Drain waits for
+	pinned  int // values that are pinned
 	pools   map[Resource]*pool
 	outbox  []event.Event
 	stopped bool
@@ -145,20 +145,8 @@ func (vs *Values) stop() {
 }
 
 // Counts returns how many values are opening, open or closing, and how many are pinned.
-// The second includes what CountAsPinned has added.
 func (vs *Values) Counts() (all, pinned int) {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
 	return vs.count, vs.pinned
-}
-
-// CountAsPinned adds one to the pinned values of [Values.Counts], until release.
-func (vs *Values) CountAsPinned() (release func()) {
-	add := func(n int) {
-		vs.mu.Lock()
-		defer vs.mu.Unlock()
-		vs.pinned += n
-	}
-	add(1)
-	return sync.OnceFunc(func() { add(-1) })
 }

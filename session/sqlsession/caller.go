@@ -8,23 +8,26 @@ import (
 	"github.com/flightsession/flightsession/session"
 )
 
-// A caller is a call's session, and what the call shows of its client's jar.
+// A caller is a call's session, and what the call shows of its client.
 type caller struct {
 	session.State
-	call *engine.Call
+	call engine.Access
 	// inSession means that the pool may keep things in the session.
 	inSession bool
 }
 
 // identify prepares the pool on first use, and returns the caller.
 func (p *Pool) identify(ctx context.Context) (who caller, err error) {
-	if p.once.Do(p.init); p.invalid != nil {
-		return who, p.invalid
-	}
-	if who.State, err = session.Get(ctx); err != nil {
+	if err := p.start(); err != nil {
 		return who, err
 	}
-	if who.call, err = engine.From(ctx); err != nil {
+	if who.call, err = engine.AccessTo(ctx); err != nil {
+		return who, err
+	}
+	if who.call.HasKey() && !who.call.HasSealedTicket() {
+		who.call.StartEarly()
+	}
+	if who.State, err = session.Get(ctx); err != nil {
 		return who, err
 	}
 	// A server that starts sessions early also starts them for clients with no jar.
@@ -35,14 +38,14 @@ func (p *Pool) identify(ctx context.Context) (who caller, err error) {
 // startSession starts one for a statement that is going to make state, now or when its ticket is fetched.
 func (p *Pool) startSession(ctx context.Context, who caller) (caller, error) {
 	who.call.ExpectPin()
-	if _, err := p.seats.Get(ctx); err != nil {
+	if _, err := p.statePin.Get(ctx); err != nil {
 		return caller{}, err
 	}
 	return p.identify(ctx)
 }
 
-// keepsCookies reports whether the client has sent its session back with this call.
-func (who caller) keepsCookies() bool {
+// keepsSession reports whether the client has sent its session back with this call.
+func (who caller) keepsSession() bool {
 	return who.ID != "" && who.call.BroughtSession() && !who.call.HasSealedTicket()
 }
 

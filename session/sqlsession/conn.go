@@ -1,70 +1,91 @@
 package sqlsession
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"sync"
-	"time"
 
-	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/conns"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
 )
 
+// Exec runs st for its effect, and returns the driver's count of rows.
+func (p *Pool) Exec(ctx context.Context, st Statement) (rows int64, err error) {
+	l, err := p.lend(ctx, st, toRun)
+	if err != nil {
+		return 0, err
+	}
+	err = l.run(nil, func(ctx context.Context, conn *sql.Conn) error {
+		result, err := conn.ExecContext(ctx, st.SQL, st.Arguments...)
+		if err == nil {
+			rows, err = result.RowsAffected()
+		}
+		return err
+	})
+	return rows, err
+}
+
+// Write lends f a connection for a write that has no SQL of the client's, such as a
+// bulk ingestion. It is inside the transaction with that id, or with none, inside
+// the session's if it has one. Afterwards the pool asks what the connection holds,
+// so f may make a temp table. f must not begin or end a transaction, or keep conn.
+func (p *Pool) Write(ctx context.Context, transaction []byte, f func(ctx context.Context, conn *sql.Conn) error) error {
+	l, err := p.newLoan(ctx, Statement{Transaction: transaction, plan: plan{follows: true}}, toRun)
+	if err != nil {
+		return err
+	}
+	l.reading = dialect.Reading{Effect: dialect.Writes, Leaves: dialect.Settings, Defines: dialect.Tables}
+	if err := l.begin(); err != nil {
+		return err
+	}
+	return l.run(nil, f)
+}
+
 // A Conn is a connection on loan for one [Statement]. It is the borrower's alone
-// until Close, even after the call has ended, so a handler can pass it to the
-// goroutine that produces a result. Run no other SQL of the client's on it: the
-// pool goes by the statement's text.
-//
-// Close it before the call uses the pool again, or that use may wait for it.
+// until Close, even after the call has ended. Run no other SQL of the client's on
+// it. Close it before the call uses the pool again, or that use may wait for it.
 type Conn struct {
 	*sql.Conn
 
-	visit     *visit // with no seat if the loan needs no turn
-	backend   *backend
-	effect    sqltext.Effect
-	statement Statement
-	purpose   purpose
-	pinned    bool
-	// A statement is inside its seat's transaction, or outside it, or there is none.
-	inside, outside bool
-	transactionID   string // of the one that it is inside
-	unplaced        bool   // It came with no session and no transaction, to a pool with StartSessions.
-	failed          bool   // It is known to have failed.
-
+	loan    *loan
+	pinned  bool
 	closing sync.Once
 	closed  error
 }
 
-// Conn lends a connection on which to run st, once or many times. It has the
-// call's options, and is inside the transaction that st names or that SQL has begun.
+// Conn lends a connection on which to run st, once or many times. It has the call's options,
+// and is inside the transaction that st names or that SQL has begun. Prefer [Pool.Exec]
+// and [Pool.Query], with which the pool also knows how the statement ended, and can stop it.
 //
 // While a Flight SQL transaction is open, a statement that does not name it
 // runs on another connection. If the session's temp objects or settings rule
 // that out, it may only read.
-func (p *Pool) Conn(ctx context.Context, st Statement) (*Conn, error) { return p.lend(ctx, st, toRun) }
+func (p *Pool) Conn(ctx context.Context, st Statement) (*Conn, error) {
+	if st.SQL == "" {
+		return p.Describe(ctx, st)
+	}
+	return p.borrow(ctx, st, toRun)
+}
 
 // Describe lends a connection on which to find the columns and parameters of
 // st, without running it.
 func (p *Pool) Describe(ctx context.Context, st Statement) (*Conn, error) {
-	return p.lend(ctx, st, toDescribe)
+	return p.borrow(ctx, st, toDescribe)
 }
 
-// Exec runs st for its effect, and returns the driver's count of rows.
-func (p *Pool) Exec(ctx context.Context, st Statement) (rows int64, err error) {
-	c, err := p.Conn(ctx, st)
-	if err != nil {
-		return 0, err
+func (p *Pool) borrow(ctx context.Context, st Statement, why purpose) (*Conn, error) {
+	l, err := p.lend(ctx, st, why)
+	// A ticket whose write could not run may be tried again.
+	if p.spent.set(st.plan.once, err == nil); err != nil {
+		return nil, err
 	}
-	defer func() { err = cmp.Or(err, c.Close()) }()
-	result, err := c.ExecContext(ctx, st.SQL, st.Arguments...)
-	if c.failed = err != nil; c.failed {
-		return 0, err
-	}
-	return result.RowsAffected()
+	r := &l.reading
+	needsState := l.place == inside || l.place == beside || l.place == clearLoss || l.r.rest == held || l.r.tx != nil && l.joins(l.state())
+	makesState := l.want.User != nil && (r.Controls() || r.Leaves > dialect.Traces)
+	return &Conn{Conn: l.r.conn.SQL, loan: l, pinned: needsState || makesState || r.Recalls != dialect.NoRecall}, nil
 }
 
-// Pinned reports whether the statement needs this very connection. It then
-// cannot run on another node, and the session's other calls wait for Close.
+// Pinned reports whether the statement needs this very connection, and so cannot run on another node.
 func (c *Conn) Pinned() bool { return c.pinned }
 
 // Close ends the loan, and pins or unpins the connection. Close any Rows first.
@@ -72,24 +93,20 @@ func (c *Conn) Pinned() bool { return c.pinned }
 // keep, and must reach the client. Further calls return the same.
 func (c *Conn) Close() error {
 	c.closing.Do(func() {
-		defer c.visit.leave()
+		l := c.loan
+		defer l.unlock()
 		c.Conn = nil // It may be another session's from now on.
-		b := c.backend
-		b.onlyDescribed = c.purpose == toDescribe && c.visit.ctx.Err() == nil
 		switch {
-		case c.purpose == toRun && c.statement.SQL == "":
-			b.used = true
-			c.visit.release(b, false)
-		case c.purpose == toRun:
-			if c.inside {
-				c.visit.seat.tx.used = time.Now()
+		case l.purpose == toRun:
+			if l.releaseGuard != nil {
+				l.releaseGuard(false)
 			}
-			c.closed = c.visit.settle(c.effect, b, c.failed)
-		case c.effect.Has(sqltext.ActsWhenPrepared):
-			b.used, b.history = true, b.history|sqltext.Unseen
-			c.visit.release(b, !b.isPinned())
+			c.closed = l.observe(conns.Unreported, nil, false)
+		case l.st.SQL == "" || l.ctx.Err() != nil:
+			l.r.conn.MarkUsed()
+			fallthrough
 		default:
-			c.visit.release(b, false)
+			l.r.conn.Described(&l.reading)
 		}
 	})
 	return c.closed

@@ -3,69 +3,96 @@ package sqlsession
 import (
 	"context"
 	"database/sql"
-	"time"
 
-	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
+	"github.com/flightsession/flightsession/session"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
 )
 
-// An Engine holds the hooks that let sessions share connections. Start from
-// [PostgreSQL] or [SQLite], whose hooks run only after SQL that needs them, or
-// from the zero Engine, whose hooks run after every statement.
+// An Engine holds the hooks with which the pool asks a connection what it holds. Start
+// from [DuckDB], [PostgreSQL] or [SQLite], whose hooks run only after SQL that needs
+// them, or from the zero Engine, whose hooks run after every statement. Any may be nil.
 type Engine struct {
-	// InTransaction reports whether conn has a transaction open. If it is nil,
-	// the pool goes by BEGIN, COMMIT and ROLLBACK in the text. It then follows
-	// each COMMIT or ROLLBACK with a ROLLBACK of its own, in case that one failed.
+	// InTransaction reports whether conn has a transaction open. With pgx, the pool reads
+	// the driver's own status instead. With neither, it goes by BEGIN, COMMIT and ROLLBACK
+	// in the text, and follows a COMMIT that may have failed with a ROLLBACK of its own.
 	InTransaction func(ctx context.Context, conn *sql.Conn) (bool, error)
-	// HasState reports whether conn, which has no transaction open, holds
-	// anything else that its session would miss. In doubt, say yes. If it is
-	// nil, every statement is taken to leave something.
+	// HasState reports whether conn holds anything else that its session would miss, apart
+	// from what ReadSettings and ReadOptions report. In doubt, say yes. If it is nil, the pool is Dedicated.
 	HasState func(ctx context.Context, conn *sql.Conn) (bool, error)
 	// Reset removes every trace of a session from conn before another gets it.
 	// If it is nil or fails, the connection is closed and a new one opened.
 	Reset func(ctx context.Context, conn *sql.Conn) error
 
-	dialect *dialect
+	// ReadSettings returns conn's settings by name. Those that a statement changes are
+	// its session's: they are carried with [Pool.CarrySettings], and otherwise they pin.
+	ReadSettings func(ctx context.Context, conn *sql.Conn) (map[string]string, error)
+	// ApplySettings gives conn some settings, as ReadSettings returned them.
+	ApplySettings func(ctx context.Context, conn *sql.Conn, settings map[string]string) error
+
+	// ApplyOptions is [Pool.Apply] for options that must change together, such as a catalog
+	// and a schema, and runs before it. It gets those that a client has just set, or else
+	// all of the call's. A zero value erases one. If it fails, it must leave them all as they were.
+	ApplyOptions func(ctx context.Context, conn *sql.Conn, options map[string]session.Value) error
+	// ReadOptions returns the options that SQL such as USE can change. When any
+	// changes, the pool stores them all in the session. It also runs inside transactions.
+	ReadOptions func(ctx context.Context, conn *sql.Conn) (map[string]session.Value, error)
+
+	dialect *dialect.Dialect
 }
 
-// A dialect is what the pool knows of a built-in engine beyond its hooks.
-// Every function but read may be nil.
-type dialect struct {
-	read func(text string) sqltext.Effect
-	// code adds the effect of the functions, views and triggers that SQL reaches.
-	code *storedCode
-
-	// rollsBackUnasked means that a failed statement may end its transaction.
-	rollsBackUnasked bool
-	// remembersWrites means that Reset cannot remove the counts that a write leaves.
-	remembersWrites bool
-	// failureAborts means that after any failure a transaction can only roll back.
-	failureAborts bool
-
-	// hasSettings reports whether any of the settings still differs from its default.
-	hasSettings func(ctx context.Context, conn *sql.Conn, names []string) (bool, error)
-	// saveSettings returns SQL that gives the settings their present values again.
-	saveSettings func(ctx context.Context, conn *sql.Conn, names []string) (string, error)
+// PostgreSQL returns the hooks for one PostgreSQL database, with pgx's database/sql
+// driver. Turn the driver's statement cache off, or pg_prepared_statements shows one session another's SQL.
+//
+// A connection is pinned while it has a transaction, a temp object, an advisory lock, a LISTEN, a
+// PREPARE, a cursor WITH HOLD, or a setting that its session does not carry. The pool asks
+// about these after each statement that is not plain. A plain one reads or writes
+// rows, and its names lead to no user's function, through any view, rule, policy or trigger.
+// PostgreSQL cannot list its custom settings, so one whose name is computed pins the
+// connection until the session ends or runs DISCARD ALL.
+func PostgreSQL() Engine {
+	return Engine{
+		InTransaction: dialect.PostgresInTransaction, HasState: dialect.PostgresHasState, Reset: dialect.PostgresReset,
+		ApplySettings: dialect.PostgresRestore, dialect: dialect.PostgreSQL,
+	}
 }
 
-// choreTimeout bounds each of the pool's own exchanges with the database.
-const choreTimeout = 10 * time.Second
-
-// forChore returns a context for the pool's own SQL. It outlives ctx, because
-// many drivers answer a cancel by closing the connection.
-func forChore(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), choreTimeout)
+// SQLite returns the hooks for a SQLite database in a file, with any driver.
+//
+// A connection is pinned while it has a transaction, a savepoint or a temp
+// object. ATTACH, or a PRAGMA that changes a setting, pins it until the
+// session ends. One that has written serves no other session.
+func SQLite() Engine {
+	return Engine{
+		InTransaction: dialect.SQLiteInTransaction, HasState: dialect.SQLiteHasState,
+		// A connection that has only read has nothing to remove, and no other is handed on.
+		Reset:   func(context.Context, *sql.Conn) error { return nil },
+		dialect: dialect.SQLite,
+	}
 }
 
-// chore runs the pool's own SQL.
-func chore(ctx context.Context, conn *sql.Conn, text string) error {
-	ctx, cancel := forChore(ctx)
-	defer cancel()
-	_, err := conn.ExecContext(ctx, text)
-	return err
-}
-
-// queryOne returns the one value that a query yields.
-func queryOne[T any](ctx context.Context, conn *sql.Conn, query string, args ...any) (value T, err error) {
-	err = conn.QueryRowContext(ctx, query, args...).Scan(&value)
-	return value, err
+// DuckDB returns the hooks for DuckDB, with any driver. No connection passes between sessions.
+//
+// The options "catalog" and "schema" move a connection together, and USE changes them.
+// A connection is pinned while it has a transaction, a temp object, a variable, a
+// PREPARE, or a setting that its session does not carry.
+func DuckDB() Engine {
+	return Engine{
+		InTransaction: dialect.DuckDBInTransaction, HasState: dialect.DuckDBHasState,
+		ReadSettings: dialect.DuckDBSettings, ApplySettings: dialect.DuckDBRestore,
+		ApplyOptions: func(ctx context.Context, conn *sql.Conn, options map[string]session.Value) error {
+			named := func(name string) *string {
+				if v, found := options[name]; found {
+					text := v.Text()
+					return &text
+				}
+				return nil
+			}
+			return dialect.DuckDBUse(ctx, conn, named("catalog"), named("schema"))
+		},
+		ReadOptions: func(ctx context.Context, conn *sql.Conn) (map[string]session.Value, error) {
+			catalog, schema, err := dialect.DuckDBLocation(ctx, conn)
+			return map[string]session.Value{"catalog": session.NewValue(catalog), "schema": session.NewValue(schema)}, err
+		},
+		dialect: dialect.DuckDB,
+	}
 }

@@ -11,26 +11,66 @@ import (
 )
 
 const (
-	noCookie = "no session cookie came with this call. Turn the client's cookies on " +
-		"(in ADBC, adbc.flight.sql.rpc.with_cookie_middleware=true; in Go, add a cookie jar), and set an option to start a session"
-	noCookieYet   = "no call had come with a session cookie"
+	turnCookiesOn = "turn the client's cookies on (in ADBC, adbc.flight.sql.rpc.with_cookie_middleware=true; in Go, add a cookie jar)"
+	noCookie      = "no session cookie came with this call. To have one, " + turnCookiesOn + ", and set an option to start a session"
 	needsAffinity = "behind a load balancer, a client needs affinity to one replica"
+
+	brokenConnection = "the database connection broke"
+	// elsewhere is the cause of a loss that this process knows nothing more about.
+	elsewhere = "it timed out, its connection broke, its client disconnected, an operator or a concurrent call ended it, " +
+		"the server restarted, or another replica has it (" + needsAffinity + ")"
 )
+
+var (
+	errSecondTransaction = precondition("this session already has a transaction open; commit it or roll it back first")
+	errFailedTransaction = status.Error(codes.Aborted, "the transaction cannot commit, because one of its statements failed; roll it back")
+)
+
+// explain returns the error for a decision's refusal.
+func (l *loan) explain(why refusal) error {
+	switch why {
+	case stateIsLost:
+		return pinLost("the session's temp objects, locks and settings are lost, because %s. Nothing runs until the client closes the session", l.r.whyLost)
+	case transactionIsLost:
+		cause := elsewhere
+		if tx := l.r.tx; tx != nil && tx.state == lost {
+			cause = tx.whyLost
+		}
+		return pinLost("the transaction is lost, because %s. Nothing runs until the client rolls it back", cause)
+	case secondTransaction:
+		return errSecondTransaction
+	case transactionFailed:
+		return errFailedTransaction
+	case writeNotRun:
+		return precondition("the transaction cannot commit, because the result of one of its writes has not been fetched, " +
+			"and that write runs only when it is; fetch each result to its end, or roll back")
+	case beginUnanswered:
+		return precondition("the statement was not run, since it would be outside the transaction that a BEGIN over the same "+
+			"network connection began. Send ROLLBACK to go on. A transaction in SQL needs a session, and %s", noCookie)
+	case needsSession:
+		return l.cannotKeep("makes a transaction, temp objects, locks or settings, and was not run")
+	case commitNeedsSession:
+		return l.cannotKeep("commits temp objects or settings, and was not run")
+	case writesBeside:
+		return precondition("the statement names no transaction, and the session's connection, which it needs for " +
+			"its temp objects or settings, has one open; name that transaction, or end it first")
+	case plannedBeforeState:
+		return precondition("since the query was planned, its session has made temp objects or settings and then begun a transaction; run it again")
+	}
+	return precondition("the rollback would undo options that the statements after it need; send it on its own")
+}
+
+// cannotKeep explains why a call cannot keep what its statement makes.
+func (l *loan) cannotKeep(what string) error {
+	if l.who.keepsSession() {
+		return precondition("the statement %s: while the session has a transaction open, such a statement must name it", what)
+	}
+	return precondition("the statement %s. That needs a session, and %s", what, noCookie)
+}
 
 func pinLost(format string, args ...any) error {
 	return &fault.Error{Class: session.ErrPinLost, Reason: fault.PinLost, Detail: fmt.Sprintf(format, args...)}
 }
-
-func transactionLost(why string) error {
-	return pinLost("the transaction is lost, because %s. Nothing runs until the client rolls it back", why)
-}
-
-func stateLost(why string) error {
-	return pinLost("the session's temp objects, locks and settings are lost, because %s. Nothing runs until the client closes the session", why)
-}
-
-// elsewhere is the cause of a loss that this process knows nothing more about.
-const elsewhere = "it timed out, its connection broke, the server restarted, a concurrent call ended it, or another replica has it (" + needsAffinity + ")"
 
 // notFound is the answer for a transaction or statement that is not the caller's.
 func notFound(who caller, what, detail string) error {
@@ -40,11 +80,19 @@ func notFound(who caller, what, detail string) error {
 	return status.Errorf(codes.NotFound, "this session has no such %s; %s", what, detail)
 }
 
-func noTransaction(who caller) error {
-	return notFound(who, "transaction", "it has ended, or another replica has it ("+needsAffinity+")")
+// noSuchTransaction is the answer for a statement whose transaction is not open here.
+func (l *loan) noSuchTransaction() error {
+	const ended = "this session has no such transaction; the one that the statement was prepared in has ended"
+	switch {
+	case !l.st.plan.outlives:
+		return notFound(l.who, "transaction", "it has ended, or another replica has it ("+needsAffinity+")")
+	case l.who.inSession:
+		return status.Error(codes.NotFound, ended+", and no other is open. Prepare it again, as a new cursor does")
+	}
+	return status.Error(codes.NotFound, ended+", and with no session the server cannot know the client's next one. Use a new cursor, or "+turnCookiesOn)
 }
 
-func refusal(format string, args ...any) error {
+func precondition(format string, args ...any) error {
 	return status.Errorf(codes.FailedPrecondition, format, args...)
 }
 

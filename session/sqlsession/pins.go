@@ -4,103 +4,155 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/flightsession/flightsession/internal/engine"
+	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/session"
-	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/conns"
 )
 
-// This file makes and gives up a session's two pins: that on its seat, for temp
-// objects, locks and settings, and that on its transaction. All of it needs the seat's turn.
+// A session has two pins, which tell other replicas what it has here. This file keeps
+// them in step with its reservation. All of it needs the reservation's turn.
+//
+//	"SQL connection"    while the rest is held     Only the end of the session clears its loss.
+//	"SQL transaction"   while it has a transaction A rollback clears its loss.
 
-// pinState records in the session that its seat holds state, or is about to.
-func (v *visit) pinState() error {
-	err := v.seats.Pin(v.ctx)
-	v.seat.pinned = err == nil
-	return err
+// A transactionSlot is the value that a session pins while it has a transaction. It holds that transaction.
+type transactionSlot = atomic.Pointer[transaction]
+
+const (
+	// unpinnedLifetime is how long a session that makes no calls keeps a value that is not pinned.
+	unpinnedLifetime = 10 * time.Minute
+	// promiseLifetime is how long the state stays pinned for a ticket that has not been fetched.
+	promiseLifetime = 5 * time.Second
+)
+
+func (p *Pool) declarePins() {
+	// The reservation times its transaction out itself. One that has not begun holds nothing, and may last longer.
+	longest := max(p.pinnedTimeout(), 2*p.transactionTimeout())
+	p.statePin = session.Resource[*reservation]{
+		Name: p.storedName("SQL connection"), IdleTimeout: unpinnedLifetime + longest, PinnedTimeout: p.pinnedTimeout(),
+		Open: func(context.Context) (*reservation, error) { return newReservation(new(conns.User)), nil },
+		Close: func(_ context.Context, r *reservation, why session.Reason) error {
+			p.order(r, func(l *loan) {
+				if why != session.ReasonClosed {
+					p.unanswered.outlast(r)
+				}
+				l.loseConnection(whyEnded(fault.Reason(why)))
+				l.forgetTransaction()
+				r.promises, r.pinned, r.pass = nil, false, engine.Pass{}
+			})
+			p.conns.Disown(r.user)
+			p.spool.DropSession(r.user)
+			return nil
+		},
+	}
+	p.transactionPin = session.Resource[*transactionSlot]{
+		Name: p.storedName("SQL transaction"), IdleTimeout: unpinnedLifetime, PinnedTimeout: longest,
+		Open: func(context.Context) (*transactionSlot, error) { return new(transactionSlot), nil },
+		Close: func(_ context.Context, slot *transactionSlot, why session.Reason) error {
+			if tx := slot.Load(); tx != nil {
+				p.order(tx.pinnedIn, func(l *loan) {
+					if l.r.tx == tx {
+						l.loseTransaction(whyEnded(fault.Reason(why)))
+					}
+				})
+			}
+			return nil
+		},
+	}
 }
 
-// pinBeforeCommit pins for the state that the open transaction may have made,
-// so that a failure to pin cannot follow its commit.
-func (v *visit) pinBeforeCommit() error {
-	switch b := v.seat.backend; {
-	case v.own && b.inTransaction && b.pending.Has(sqltext.MayKeep):
-		return v.pinState()
-	case !v.own && !v.seat.pinned && b.pending.Has(sqltext.Keeps|sqltext.Sets):
-		return v.cannotKeep("commits temp objects or settings, and was not run")
+func whyEnded(reason fault.Reason) string {
+	switch reason {
+	case fault.Killed:
+		return "an operator ended it"
+	case fault.Disconnected:
+		return "its client had disconnected"
+	}
+	return elsewhere
+}
+
+// pinAhead makes the pins that the decision asks for.
+func (l *loan) pinAhead() error {
+	r := l.r
+	if l.purpose == toRun {
+		delete(r.promises, l.st.plan.ID)
+	}
+	if l.pinState {
+		if err := l.pinRest(); err != nil {
+			return err
+		}
+		if l.purpose != toPlan {
+			r.rest = held
+		} else if r.rest != held {
+			if r.promises == nil {
+				r.promises = map[string]time.Time{}
+			}
+			r.promises[l.st.plan.ID] = time.Now().Add(min(promiseLifetime, l.pinnedTimeout()/2))
+		}
+	}
+	if l.pinTransaction && l.purpose == toRun {
+		return l.pinSQLTransaction()
 	}
 	return nil
 }
 
-// promiseLifetime is how long a seat stays pinned for a ticket that has not been fetched.
-const promiseLifetime = 5 * time.Second
-
-// promise keeps the seat pinned until the ticket with that id runs. If that takes
-// too long, the pin is given up, and the ticket's DoGet has to make its own.
-func (v *visit) promise(id string) {
-	p, s, planner := v.Pool, v.seat, v.who.call
-	if s.promises == nil {
-		s.promises = map[string]*time.Timer{}
+// pinRest records in the session that its reservation holds state, or is about to.
+func (l *loan) pinRest() error {
+	if l.session == nil {
+		return l.cannotKeep("left temp objects, locks or settings")
 	}
-	s.promises[id] = time.AfterFunc(min(promiseLifetime, p.pinnedTimeout()/2), func() {
-		s.turn <- struct{}{}
-		s.endPromise(id)
-		p.yieldAfterTimeout(s, planner)
-	})
+	err := l.statePin.Pin(l.session)
+	l.r.pinned, l.r.pass = err == nil, l.session.Pass()
+	return err
 }
 
-// yieldAfterTimeout yields a turn that no call has. First it gives up the seat's
-// pin, in the name of an earlier call, if a timeout has left that with nothing to stand for.
-func (p *Pool) yieldAfterTimeout(s *seat, earlier *engine.Call) {
-	if !s.hasNeedlessPin() {
-		s.yield()
-		return
+// pinSQLTransaction records the transaction that a statement begins.
+func (l *loan) pinSQLTransaction() error {
+	err := l.pinNewTransaction(l.newTransaction(bySQL))
+	if err == nil && l.r.unclaimed {
+		l.unanswered.add(l.r, originOf(l.ctx, l.who.Principal))
 	}
-	late := &visit{Pool: p, ctx: context.Background(), seat: s}
-	defer late.leave()
-	late.becomeGuest(earlier)
+	return err
 }
 
-func (s *seat) hasNeedlessPin() bool {
-	return s.pinned && (s.backend == nil || !s.backend.mayHaveState()) && len(s.promises) == 0 && s.lost == ""
-}
-
-func (s *seat) endPromise(id string) {
-	if timer, found := s.promises[id]; found {
-		timer.Stop()
-		delete(s.promises, id)
-	}
-}
-
-// pinTransaction gives tx a pin of its own, and ties its id to that pin. So a
+// pinNewTransaction makes tx the session's, and ties its id to a pin of its own. So a
 // replica that does not have tx can tell that id from those of earlier transactions.
-func (v *visit) pinTransaction(tx *transaction) (err error) {
-	if v.pin != nil && v.pin.pinned.Load() {
-		v.unpinTransaction(v.ctx)
+func (l *loan) pinNewTransaction(tx *transaction) (err error) {
+	r, name := l.r, l.transactionPin.Name
+	if l.slot != nil && l.slot.Load() != nil {
+		_ = l.unpinTransaction() // The new pin is a later one either way.
 	}
-	if err := v.pins.Pin(v.ctx); err != nil {
+	if l.slot, err = l.transactionPin.Get(l.session); err != nil {
 		return err
 	}
-	if v.pin == nil { // It was missing when the visit began.
-		if v.pin, err = v.pins.Get(v.ctx); err != nil {
-			return err
-		}
+	if err := l.transactionPin.Pin(l.session); err != nil {
+		return err
 	}
-	v.pin.pinned.Store(true)
-	v.pin.seat.Store(v.seat)
-	recorded := v.who.call.PinCountedOn(v.pins.Name)
-	if tx.seat.Load() == nil {
-		tx.id += pinSuffix(recorded.Number)
-	} else if err := session.Update(v.ctx, func(s *session.State) error { // It was lone, so its client has the id already.
-		s.SetData(v.pins.Name, adoptionNote(tx.id, recorded.Number))
+	pin := l.session.CountedPin(name)
+	adopted := l.table.findTransaction([]byte(tx.id), r.principal) != nil
+	if !adopted {
+		tx.id += pinSuffix(pin.Number)
+	} else if err := session.Update(l.ctx, func(s *session.State) error { // Its client has the id already.
+		s.SetData(name, adoptionNote(tx.id, pin.Number))
 		return nil
 	}); err != nil {
+		_ = l.unpinTransaction()
 		return err
 	}
-	tx.pin, tx.recorded, tx.pinner = v.pin, recorded, v.who.call
+	tx.pinnedIn, tx.pin, tx.pass = r, pin, l.session.Pass()
+	r.tx, r.pass = tx, tx.pass
+	l.slot.Store(tx)
+	l.table.addTransaction(r)
+	if tx.begunBy == bySQL {
+		r.flightPins = [2]uint64{}
+	} else if r.flightPins[1] = pin.Number; r.flightPins[0] == 0 {
+		r.flightPins[0] = pin.Number
+	}
 	return nil
 }
 
@@ -113,93 +165,116 @@ func adoptionNote(id string, number uint64) session.Value {
 }
 
 // isSessionsTransaction reports whether id names the session's transaction, be that open or lost.
-func (v *visit) isSessionsTransaction(id []byte) bool {
-	pin := v.who.call.Session().Pin(v.pins.Name)
-	if tx := v.seat.tx; tx != nil && (!v.transactionMissing || tx.recorded.Number >= pin.Number) {
+func (l *loan) isSessionsTransaction(id []byte) bool {
+	name := l.transactionPin.Name
+	pin := l.who.call.RecordedPin(name)
+	if tx := l.r.tx; tx != nil && (!l.missing || tx.pin.Number >= pin.Number) {
 		return tx.id == string(id)
 	}
-	return v.transactionMissing &&
-		(strings.HasSuffix(string(id), pinSuffix(pin.Number)) || v.who.Data(v.pins.Name) == adoptionNote(string(id), pin.Number))
+	return l.missing && (strings.HasSuffix(string(id), pinSuffix(pin.Number)) || l.who.Data(name) == adoptionNote(string(id), pin.Number))
 }
 
-// confirmTransaction comes before a commit. A ticket, or a call with no cookie, has an
-// old copy of the session, which cannot show a rollback that another replica has since taken.
-func (v *visit) confirmTransaction() error {
-	s, call := v.seat, v.guest
-	if v.own {
-		call = v.who.call
-	}
+// confirmTransaction comes before a commit. A ticket, or a call with no cookie, has an old copy of
+// the session, which cannot show a rollback that another replica has since taken. And a
+// transaction with no session learns only from the store that its principal has been killed.
+func (l *loan) confirmTransaction() error {
+	r := l.r
 	switch {
-	case s.lone || s.tx == nil || s.tx.lost != "":
+	case r.work != nil:
+		if r.work.Check(l.ctx) != nil {
+			l.loseConnection("an operator ended it, or its client had disconnected")
+		}
 		return nil
-	case call == nil:
-		return refusal("the transaction's session has ended or has a new login, so only a call with its cookie can commit")
+	case r.user == nil:
+		return nil
+	case l.session == nil:
+		return precondition("the transaction's session has ended or has a new login, so only a call with its cookie can commit")
 	}
-	pin, err := call.LatestPin(v.ctx, v.pins.Name)
-	if err == nil && pin.After(s.tx.recorded) {
-		v.loseTransaction(v.ctx, s, "the client has rolled it back on another replica")
+	pin, err := l.session.LatestPin(l.transactionPin.Name)
+	if err == nil && pin.After(r.tx.pin) {
+		l.loseTransaction("the client has rolled it back on another replica")
 	}
 	return err
 }
 
-// noteFlightTransaction remembers that Flight SQL began the seat's transaction.
-func (s *seat) noteFlightTransaction() {
-	const remembered = 32
-	s.flightPins = append(s.flightPins[max(len(s.flightPins)+1-remembered, 0):], s.tx.recorded.Number)
-}
-
-// hadFlightTransaction reports whether the pin with that number is known to have
-// been that of a Flight SQL transaction, which only takes the statements that name it.
-func (s *seat) hadFlightTransaction(pinNumber uint64) bool {
-	return slices.Contains(s.flightPins, pinNumber)
-}
-
 // clearTransactionLoss is the rollback of a lost transaction. If another
 // replica has the transaction, that one rolls it back when it finds the pin gone.
-func (v *visit) clearTransactionLoss() error {
-	if v.own {
-		if err := unpin(v.ctx, &v.pins); err != nil {
+func (l *loan) clearTransactionLoss() error {
+	if l.session != nil {
+		// If a guest cannot, the session's own rollback clears its loss.
+		if err := l.unpinTransaction(); err != nil && l.role == owner {
 			return err
 		}
-	} else if v.guest != nil {
-		_ = unpin(v.guest, &v.pins) // Failing that, the session's own rollback clears its loss.
 	}
-	if v.pin != nil {
-		v.pin.pinned.Store(false)
+	if l.missing = false; l.r.tx != nil {
+		l.loseTransaction(elsewhere)
+		l.forgetTransaction()
 	}
-	if v.seat.tx != nil {
-		v.loseTransaction(v.ctx, v.seat, elsewhere)
-		v.endTransaction(v.seat)
-	}
-	v.transactionMissing = false
 	return nil
 }
 
-// releasePins gives up the pins that the seat no longer needs. ctx is a call in the seat's
-// session. If the store fails, the pins still end here, and the session's next call here records that.
-func (v *visit) releasePins(ctx context.Context) {
-	s := v.seat
-	switch {
-	case v.pin == nil:
-	case s.tx == nil && !v.transactionMissing && v.pin.pinned.Load():
-		v.unpinTransaction(ctx)
-	case s.tx != nil && s.tx.lost != "":
-		v.pins.Discard(ctx)
+// visit gives a loan that has no call in its reservation's session such a call, if that session still has the reservation.
+func (l *loan) visit(pass engine.Pass) {
+	call, end, err := pass.Visit(context.WithoutCancel(l.ctx))
+	if err != nil {
+		return
 	}
-	if s.hasNeedlessPin() {
-		_ = unpin(ctx, &v.seats)
-		s.pinned = false
+	if r, _ := l.currentReservation(call); r != l.r {
+		end()
+		return
+	}
+	l.session, l.endVisit = &call, end
+	if l.r.tx != nil {
+		if slot, _ := l.transactionPin.Get(call); slot != nil && slot.Load() == l.r.tx {
+			l.slot = slot
+		}
 	}
 }
 
-func (v *visit) unpinTransaction(ctx context.Context) {
-	_ = unpin(ctx, &v.pins)
-	v.pin.pinned.Store(false)
+// releasePins gives up the pins that the reservation no longer needs, and discards the values of those that
+// are lost, so that Drain does not wait for them. If the store fails, the session's next call here records that.
+func (l *loan) releasePins() {
+	r := l.r
+	txLost := r.tx != nil && r.tx.state == lost
+	needless := r.pinned && r.rest == clean && len(r.promises) == 0
+	if l.session == nil && (txLost || needless || r.pinned && r.rest == restLost) {
+		l.visit(r.pass)
+	}
+	if l.session == nil {
+		return
+	}
+	if l.endVisit != nil {
+		defer l.endVisit()
+		l.endVisit = nil
+	}
+	switch {
+	case l.slot == nil || l.slot.Load() == nil:
+	case txLost:
+		l.transactionPin.Discard(l.session)
+	case r.tx == nil && !l.missing:
+		_ = l.unpinTransaction()
+	}
+	switch {
+	case needless:
+		r.pinned = false
+		_ = unpin(l.session, &l.statePin)
+	case r.pinned && r.rest == restLost:
+		l.statePin.Discard(l.session)
+	case l.role == owner && !l.who.call.HasSealedTicket() && (r.pinned || r.tx != nil):
+		r.pass = l.session.Pass()
+	}
+}
+
+func (l *loan) unpinTransaction() error {
+	if l.slot != nil {
+		defer l.slot.Store(nil)
+	}
+	return unpin(l.session, &l.transactionPin)
 }
 
 // unpin gives up r's pin, even if the call has been cancelled.
 func unpin[T any](ctx context.Context, r *session.Resource[T]) error {
-	ctx, cancel := forChore(ctx)
+	ctx, cancel := conns.ForChore(ctx)
 	defer cancel()
 	return r.Unpin(ctx)
 }

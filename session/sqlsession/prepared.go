@@ -2,7 +2,6 @@ package sqlsession
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"time"
 
@@ -11,11 +10,11 @@ import (
 
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/internal/wire"
-	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
 )
 
-// maxBoundHandle bounds a query with its parameters, which then go in a ticket.
-const maxBoundHandle = 256 << 10
+// maxBoundBytes bounds a query with its parameters, which then go in a ticket.
+const maxBoundBytes = 256 << 10
 
 // fieldBoundHandle is the one field of a DoPutPreparedStatementResult.
 const fieldBoundHandle = 1<<3 | wire.Bytes
@@ -31,13 +30,18 @@ type prepared struct {
 	Session    string    `json:"session,omitempty"`
 	Made       time.Time `json:"made"`
 	Parameters int       `json:"parameters,omitempty"`
+	// Beside is the pin of the transaction that was open, and that the request did not name.
+	Beside uint64 `json:"beside,omitempty"`
 	storedStatement
 }
 
 // Prepare returns the handle of a statement with that many parameters. The
 // handle holds the statement, so it works on any replica, and takes no memory
-// on any. It is NOT_FOUND in another session, and after the end of the
-// transaction that it was prepared in.
+// on any. It is NOT_FOUND in another session.
+//
+// In a session, a prepared statement runs in the session's present transaction. If it was
+// prepared in a Flight SQL transaction, it needs one: with none open, or with no session
+// in which to find the next, it is NOT_FOUND once that has ended.
 //
 // One prepared with no session serves the session that its client starts
 // later. If st needs a session, as BEGIN does, Prepare starts it: the client's
@@ -47,43 +51,47 @@ func (p *Pool) Prepare(ctx context.Context, st Statement, parameters int) (handl
 	if err != nil {
 		return nil, err
 	}
-	e := p.read(st.SQL)
-	if who.ID == "" && needsSession(e, st) {
+	h := prepared{ID: newID(), Made: time.Now().Truncate(time.Millisecond), Parameters: parameters}
+	switch r := p.dialect.Read(st.SQL); {
+	case who.ID != "":
+	case r.MakesState || r.Opens && len(st.Transaction) == 0:
 		if who, err = p.startSession(ctx, who); err != nil {
 			return nil, err
 		}
+	case r.Leaves >= dialect.Settings: // It may need one, and must not be refused for want of it.
+		who.call.ExpectPin()
+		who.call.StartEarly()
 	}
-	if st, err = p.tieToTransaction(ctx, who, st, e); err != nil {
+	if len(st.Transaction) > 0 {
+		if r := p.table.findTransaction(st.Transaction, who.Principal); r != nil && r.user == nil {
+			r.prepared.Store(true)
+		}
+	} else if pin := who.call.RecordedPin(p.transactionPin.Name); pin.InForce() {
+		h.Beside = pin.Number
+	}
+	h.Session = who.ID
+	if h.storedStatement, err = store(Statement{SQL: st.SQL, Transaction: st.Transaction}); err != nil {
 		return nil, err
 	}
-	stored, err := store(Statement{SQL: st.SQL, Transaction: st.Transaction})
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(prepared{rand.Text(), who.ID, time.Now().Truncate(time.Millisecond), parameters, stored})
+	return marshal(h)
 }
 
-// tieToTransaction has st name the transaction that SQL has begun, if there is
-// one, so that it cannot run after that has ended and commit by itself.
-func (p *Pool) tieToTransaction(ctx context.Context, who caller, st Statement, e sqltext.Effect) (Statement, error) {
-	if !who.inSession || len(st.Transaction) > 0 || e.Has(sqltext.OnlyControls) {
-		return st, nil
-	}
-	s, err := p.currentSeat(ctx)
-	if err != nil {
-		return st, err
-	}
-	if tx := s.inSQL.Load(); tx != nil {
-		st.Transaction = []byte(tx.id)
-	}
-	return st, nil
+// statement returns the handle's statement, with its arguments.
+func (h prepared) statement() (Statement, error) {
+	st, err := h.load()
+	st.plan = plan{follows: true, outlives: len(h.Transaction) > 0, beside: h.Beside}
+	return st, err
 }
 
-// Prepared returns the statement of a handle, without arguments. It is for
-// GetSchema, and for an update, whose parameters come with it.
+// Prepared returns the statement of a handle, without arguments. It is for GetSchema, and for an update,
+// whose parameters come with it. Pass on that very value, since it also says which transaction it belongs to.
 func (p *Pool) Prepared(ctx context.Context, handle []byte) (Statement, error) {
 	h, _, err := p.openHandle(ctx, handle)
-	return Statement{SQL: h.SQL, Transaction: h.Transaction}, err
+	if err != nil {
+		return Statement{}, err
+	}
+	h.Arguments = nil
+	return h.statement()
 }
 
 // Bind gives a prepared query its parameters. Its result holds a new handle, which
@@ -97,12 +105,16 @@ func (p *Pool) Bind(ctx context.Context, handle []byte, arguments []any) (result
 	if h.Arguments, err = storeArguments(arguments); err != nil {
 		return nil, err
 	}
-	bound, err := json.Marshal(h)
+	size := len(h.SQL)
+	for _, a := range h.Arguments {
+		size += a.size()
+	}
+	if size > maxBoundBytes {
+		return nil, status.Errorf(codes.ResourceExhausted, "a query with its parameters may take %d bytes, and this takes %d", maxBoundBytes, size)
+	}
+	bound, err := marshal(h)
 	if err != nil {
 		return nil, err
-	}
-	if len(bound) > maxBoundHandle {
-		return nil, status.Errorf(codes.ResourceExhausted, "a query with its parameters may take %d bytes", maxBoundHandle)
 	}
 	if !p.bindings.keep(key, h.Arguments, len(bound)) {
 		return nil, errNotBound
@@ -110,7 +122,7 @@ func (p *Pool) Bind(ctx context.Context, handle []byte, arguments []any) (result
 	return wire.AppendText(nil, fieldBoundHandle, string(bound)), nil
 }
 
-var errNotBound = refusal("the statement's parameters are missing. Send them just before each run. " +
+var errNotBound = precondition("the statement's parameters are missing. Send them just before each run. " +
 	"A client that ignores the new handle which they return, as Arrow's did up to version 16, " +
 	"must reach the same replica with both calls, and so needs affinity")
 
@@ -128,7 +140,7 @@ func (p *Pool) Bound(ctx context.Context, handle []byte) (Statement, error) {
 		h.Arguments = kept
 	}
 	if len(h.Arguments) > 0 || h.Parameters == 0 {
-		return h.load()
+		return h.statement()
 	}
 	p.bindings.block(key)
 	select {
@@ -139,13 +151,13 @@ func (p *Pool) Bound(ctx context.Context, handle []byte) (Statement, error) {
 	}
 }
 
-// Unprepare frees what little this process may hold for a handle.
+// Unprepare frees what little this process may hold for a handle. It succeeds
+// for one that is unknown, since a client cannot go on with a cursor that it cannot close.
 func (p *Pool) Unprepare(ctx context.Context, handle []byte) error {
-	_, key, err := p.openHandle(ctx, handle)
-	if err == nil {
+	if _, key, err := p.openHandle(ctx, handle); err == nil {
 		p.bindings.take(key)
 	}
-	return err
+	return p.start()
 }
 
 func (p *Pool) openHandle(ctx context.Context, handle []byte) (h prepared, key bindingKey, err error) {

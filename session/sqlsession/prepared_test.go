@@ -65,20 +65,54 @@ func TestAHandleBelongsToItsSessionAndWorksOnAnyReplica(t *testing.T) {
 	})
 }
 
-func TestAHandleEndsWithItsTransaction(t *testing.T) {
+func TestAHandleOutlivesItsTransaction(t *testing.T) {
 	bothKinds(t, func(t *testing.T, c *cluster, begin func(client) client, end func(client, bool) error) {
 		owner := c.start(&sqlsession.Pool{}).session()
+		early := owner.prepare("INSERT INTO t VALUES (2)")
 		tx := begin(owner)
 		handle := tx.prepare("INSERT INTO t VALUES (1)")
 		ft.Must(owner.execute(handle))
 		ft.OK(t, end(tx, false))
-		ft.WantCode(t, failure(owner.execute(handle)), codes.NotFound)
-		tx = begin(owner)
-		ft.WantCode(t, failure(owner.execute(handle)), codes.NotFound)
-		ft.OK(t, owner.Do(func(ctx context.Context) error { return owner.pool.Unprepare(ctx, handle) }).Err)
-		ft.OK(t, end(tx, true))
-		ft.Equal(t, c.stored(), "")
+		if tx.tx != nil {
+			ft.WantCode(t, failure(owner.execute(handle)), codes.NotFound, "Prepare it again")
+		} else { // It follows the connection.
+			ft.Must(owner.execute(handle))
+			ft.Equal(t, c.stored(), "1")
+			owner.run("DELETE FROM t")
+		}
+		for _, commit := range []bool{false, true} {
+			tx = begin(owner)
+			ft.Must(owner.execute(handle))
+			ft.Must(owner.execute(early))
+			ft.Equal(t, c.stored(), "")
+			ft.OK(t, end(tx, commit))
+		}
+		ft.Equal(t, c.stored(), "1 2")
+		for _, closed := range [][]byte{handle, handle, []byte("unknown")} {
+			ft.OK(t, owner.Do(func(ctx context.Context) error { return owner.pool.Unprepare(ctx, closed) }).Err)
+		}
 	})
+}
+
+func TestAHandleThatWasPreparedBesideATransactionStaysOutOfIt(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		owner := c.start(&sqlsession.Pool{}).session()
+		tx := owner.begin()
+		ft.Must(owner.execute(owner.prepare("INSERT INTO t VALUES (1)")))
+		ft.OK(t, tx.rollback())
+		ft.Equal(t, c.stored(), "1")
+	})
+}
+
+func TestWithNoSessionAHandleEndsWithItsTransaction(t *testing.T) {
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	caller := c.start(&sqlsession.Pool{}).jarless()
+	tx := caller.begin()
+	handle := tx.prepare("INSERT INTO t VALUES (1)")
+	ft.OK(t, tx.commit())
+	caller.begin()
+	ft.WantCode(t, failure(caller.execute(handle)), codes.NotFound, "new cursor", "cookies on")
+	ft.Equal(t, c.stored(), "")
 }
 
 func TestPreparingBEGINShowsWhetherTheClientKeepsCookies(t *testing.T) {

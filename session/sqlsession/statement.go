@@ -1,8 +1,10 @@
 package sqlsession
 
 import (
+	"bytes"
 	"database/sql"
 	"database/sql/driver"
+	"encoding/json"
 	"math"
 	"strconv"
 	"time"
@@ -20,7 +22,7 @@ type Statement struct {
 	// A ticket or a handle holds them as [driver.DefaultParameterConverter] converts them.
 	Arguments []any
 
-	plan plan // set if it comes from a ticket
+	plan plan // set if it comes from a ticket or a handle
 }
 
 // A storedStatement is a Statement in a ticket or a handle. Replicas of
@@ -41,6 +43,15 @@ type argument struct {
 	// As is "bool" for an Integer, or "time" or "float" for a Text, that stands for that type.
 	As   string `json:"as,omitempty"`
 	Name string `json:"name,omitempty"`
+}
+
+// marshal is json.Marshal without the escapes for HTML, which make each < take six bytes.
+func marshal(v any) ([]byte, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(v)
+	return bytes.TrimSuffix(text.Bytes(), []byte("\n")), err
 }
 
 func store(st Statement) (stored storedStatement, err error) {
@@ -107,6 +118,17 @@ func (s storedStatement) load() (Statement, error) {
 		st.Arguments = append(st.Arguments, value)
 	}
 	return st, nil
+}
+
+// size returns the bytes that the argument takes in a client's request.
+func (a argument) size() int {
+	switch {
+	case a.Text != nil:
+		return len(a.Name) + len(*a.Text)
+	case a.Blob != nil:
+		return len(a.Name) + len(*a.Blob)
+	}
+	return len(a.Name) + 8
 }
 
 func (a argument) value() (any, error) {

@@ -6,16 +6,19 @@ import (
 	"encoding/json"
 	"sync"
 
-	"github.com/flightsession/flightsession/session/sqlsession/internal/sqltext"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
 )
 
+// A storedTicket is the ticket of a statement that has yet to run. Replicas of
+// different releases read each other's, so a field must keep its meaning.
 type storedTicket struct {
 	storedStatement
 	plan
 	Once string `json:"once,omitempty"` // random, if the statement writes
 }
 
-// A plan is what a ticket records of its session, which may change before the ticket is fetched.
+// A plan is what a statement brings from its ticket or its handle. A ticket
+// records the exported fields, since the session may change before its DoGet.
 type plan struct {
 	// ID is random, and finds the pin that was promised to the ticket.
 	ID string `json:"id,omitempty"`
@@ -25,75 +28,100 @@ type plan struct {
 	NeedsNoState bool `json:"clean,omitempty"`
 	// RolledBack means that it is the rollback of a lost transaction, and has had its effect.
 	RolledBack bool `json:"rolledBack,omitempty"`
+	// Reads means that Query found that it only reads.
+	Reads bool `json:"reads,omitempty"`
+	// Session is the id of the session whose options or state it needs, if any.
+	Session string `json:"session,omitempty"`
+
+	once string // the ticket's Once
+
+	follows  bool   // It runs in the session's present transaction, whichever way that began.
+	outlives bool   // It was prepared in the transaction that it names, and follows once that has ended.
+	beside   uint64 // It was prepared outside the transaction with this pin, while that was open.
+}
+
+func newID() string { return rand.Text() }
+
+// aim returns which transaction st is meant for.
+func (st *Statement) aim() aim {
+	switch {
+	case st.plan.Outside && !st.plan.RolledBack && st.plan.NeedsNoState:
+		return outsideClean
+	case st.plan.Outside && !st.plan.RolledBack:
+		return outside
+	case len(st.Transaction) > 0 || st.plan.follows:
+		return named
+	}
+	return unnamed
+}
+
+// ticket ends a loan that has planned its statement, and returns the ticket.
+func (l *loan) ticket(fromQuery bool) ([]byte, error) {
+	defer l.unlock()
+	r, reading, st := l.r, &l.reading, l.st
+	t := storedTicket{plan: plan{
+		ID: st.plan.ID, Outside: l.place != inside, RolledBack: l.place == clearLoss, Reads: fromQuery,
+		NeedsNoState: r.conn == nil || !r.conn.MayHold(),
+	}}
+	if fromQuery && l.who.keepsSession() && l.place != inside && (!t.NeedsNoState || len(l.want.Options)+len(l.want.Settings) > 0) {
+		t.Session = l.who.ID
+	}
+	// An unknown engine's queries are all in doubt, so that says nothing of this one.
+	if reading.Effect == dialect.Writes || reading.Effect == dialect.InDoubt && l.dialect != dialect.Unknown {
+		t.Once = newID()
+	}
+	switch {
+	case l.place != inside:
+		st.Transaction = nil
+	case fromQuery || t.Once != "" || reading.Controls() || l.aim == named:
+		st.Transaction = []byte(r.tx.id)
+	}
+	var err error
+	if t.storedStatement, err = store(st); err != nil {
+		return nil, err
+	}
+	if l.place == inside && t.Once != "" {
+		r.tx.unrun.Add(t.Once)
+	}
+	return marshal(t)
 }
 
 // Ticket returns st as the payload of a ticket, for a DoGet that will run it.
 // If st may leave state, Ticket pins the session now, since a stateless
-// session may not learn of a pin that a DoGet makes. It ties a write, a commit
-// or a rollback to the open transaction. A statement that is outside any
-// transaction joins none that begins later.
+// session may not learn of a pin that a DoGet makes. A statement that is outside
+// any transaction joins none that begins later. A write is tied to the open
+// transaction, which cannot commit until the write has run to its end.
+//
+// Deprecated: A client that fetches nothing never runs the statement. Use [Pool.Query].
 func (p *Pool) Ticket(ctx context.Context, st Statement) ([]byte, error) {
-	who, err := p.identify(ctx)
+	st.plan.ID = newID()
+	l, err := p.lend(ctx, st, toPlan)
 	if err != nil {
 		return nil, err
 	}
-	ticket := storedTicket{plan: plan{Outside: true, NeedsNoState: true}}
-	e, known := p.effectIfKnown(st.SQL)
-	if !known || len(st.Transaction) > 0 || e.Has(sqltext.MayKeep|sqltext.Controls|sqltext.Writes) || st.SQL != "" && p.hasPins(who) {
-		st.plan = plan{ID: rand.Text()}
-		c, err := p.lend(ctx, st, toPromise)
-		if err != nil {
-			return nil, err
-		}
-		ticket.plan = plan{
-			ID: st.plan.ID, Outside: !c.inside && len(st.Transaction) == 0, RolledBack: c.statement.plan.RolledBack,
-			NeedsNoState: !c.backend.mayHaveState(),
-		}
-		e, _ = c.effect, c.Close() // It fails only after a statement.
-		if c.inside && e.Has(sqltext.Writes|sqltext.Ends|sqltext.RollsBack|sqltext.OnlyControls) {
-			st.Transaction = []byte(c.transactionID)
-		}
-	}
-	if e.Has(sqltext.Writes) {
-		ticket.Once = rand.Text()
-	}
-	if ticket.storedStatement, err = store(st); err != nil {
-		return nil, err
-	}
-	return json.Marshal(ticket)
-}
-
-// hasPins reports whether the caller's session had a transaction or other state when the call began, or has since.
-func (p *Pool) hasPins(who caller) bool {
-	return who.call.Session().Pins != "" && (who.call.PinCountedOn(p.pins.Name).InForce() || who.call.PinCountedOn(p.seats.Name).InForce())
+	return l.ticket(false)
 }
 
 // OpenTicket returns the statement that [Pool.Ticket] was given. Pass that very
-// value to [Pool.Conn], since it also says which transaction it must stay out of. A
-// client that edits an unsealed ticket gains nothing that plain SQL would not give it.
+// value to [Pool.Conn], since it also says which transaction it must stay out of. If
+// the statement writes, each process lends it a connection once.
 //
-// A second DoGet would run the statement again, so if that writes, each
-// process opens its ticket once.
-func (p *Pool) OpenTicket(ticket []byte) (Statement, error) {
+// Deprecated: Use [Pool.Fetch], which also opens these tickets.
+func (p *Pool) OpenTicket(ticket []byte) (Statement, error) { return p.openTicket(ticket) }
+
+// openTicket trusts its input, since a client that edits an unsealed ticket gains nothing that plain SQL would not give it.
+func (p *Pool) openTicket(ticket []byte) (Statement, error) {
 	var stored storedTicket
 	if json.Unmarshal(ticket, &stored) != nil || len(stored.Once) > maxIDLength {
 		return Statement{}, badRequest("the ticket is not this server's")
 	}
-	if stored.Once != "" && !p.spent.spend(stored.Once) {
-		return Statement{}, refusal("the ticket's statement writes, and has been run already; its result can be fetched only once")
+	if !p.spent.set(stored.Once, true) {
+		return Statement{}, precondition("the ticket's statement writes, and has been run already; its result can be fetched only once")
 	}
 	st, err := stored.load()
-	st.plan = stored.plan
+	st.plan, st.plan.once = stored.plan, stored.Once
+	st.plan.RolledBack = stored.RolledBack && dialect.Unknown.Read(st.SQL).Command == dialect.Rollback
 	return st, err
-}
-
-// effectIfKnown returns what text may do, if that needs no connection to find out.
-func (p *Pool) effectIfKnown(text string) (e sqltext.Effect, known bool) {
-	if e = p.read(text); p.dialect.code == nil {
-		return e, true
-	}
-	e, err := follow(e, p.dialect.code.known)
-	return e, err == nil
 }
 
 // spentTickets remembers the latest tickets whose writes this process has run.
@@ -102,17 +130,19 @@ type spentTickets struct {
 	newer, older map[string]bool
 }
 
-// spend reports whether id is new.
-func (s *spentTickets) spend(id string) bool {
+// set marks a ticket as spent or not, and reports whether it was not spent before. An empty id is never spent.
+func (s *spentTickets) set(id string, spent bool) bool {
 	const generation = 10_000
+	if id == "" {
+		return true
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.newer[id] || s.older[id] {
-		return false
-	}
-	if s.newer == nil || len(s.newer) >= generation {
+	was := s.newer[id] || s.older[id]
+	if delete(s.older, id); s.newer == nil || len(s.newer) >= generation {
 		s.newer, s.older = map[string]bool{}, s.newer
+		delete(s.older, id)
 	}
-	s.newer[id] = true
-	return true
+	s.newer[id] = spent
+	return !was
 }

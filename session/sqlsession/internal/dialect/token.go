@@ -1,4 +1,4 @@
-package sqltext
+package dialect
 
 import (
 	"iter"
@@ -12,7 +12,7 @@ const (
 	name                    // a quoted name, without its quotes
 	literal                 // a string, without its quotes
 	symbol                  // an operator or a punctuation mark
-	unread                  // a name or string with escapes, whose value is not worked out
+	unread                  // a name or string with Unicode escapes, whose value is not worked out
 )
 
 type token struct {
@@ -91,7 +91,7 @@ func span(text string, passes func(byte) bool) int {
 	return i
 }
 
-// lower folds ASCII letters alone, as both engines do.
+// lower folds ASCII letters alone, as the engines do.
 func lower(text string) string {
 	return strings.Map(func(r rune) rune {
 		if 'A' <= r && r <= 'Z' {
@@ -116,7 +116,7 @@ func quoted(k kind, text string) (token, string) {
 	}
 }
 
-// plainToken reads what both engines read alike.
+// plainToken reads what every engine reads alike.
 func plainToken(text string) (token, string) {
 	switch c := text[0]; {
 	case c <= ' ':
@@ -189,7 +189,7 @@ func nextInPostgreSQL(text string) (token, string) {
 	return plainToken(text)
 }
 
-func isOperator(c byte) bool { return strings.IndexByte("+-*/<>=~!@#%^&|`?", c) >= 0 }
+func isOperator(c byte) bool { return strings.IndexByte("+-*/<>=~!@#%^&|?", c) >= 0 }
 
 func afterNestedComment(text string) string {
 	depth := 0
@@ -206,14 +206,29 @@ func afterNestedComment(text string) string {
 	return ""
 }
 
-// escapedString reads a string in which a backslash hides the next character.
+// escapedString reads a string in which a backslash hides the next character. Its
+// value is close enough to find the SQL in it: an escaped letter becomes a space.
 func escapedString(text string) (token, string) {
+	var value strings.Builder
 	for i := 1; i < len(text); i++ {
-		if text[i] == '\\' || strings.HasPrefix(text[i:], "''") {
-			i++
-		} else if text[i] == '\'' {
-			return token{unread, "'"}, text[i+1:]
+		switch {
+		case i+1 < len(text) && (text[i] == '\\' || strings.HasPrefix(text[i:], "''")):
+			if i++; isLetter(text[i]) {
+				value.WriteByte(' ')
+				continue
+			}
+		case text[i] == '\'':
+			return token{literal, value.String()}, text[i+1:]
 		}
+		value.WriteByte(text[i])
 	}
-	return token{unread, "'"}, ""
+	return token{literal, value.String()}, ""
+}
+
+// nextInAny reads the quotes of both PostgreSQL and SQLite, for an engine that may be either.
+func nextInAny(text string) (token, string) {
+	if text[0] == '`' {
+		return quoted(name, text)
+	}
+	return nextInPostgreSQL(text)
 }

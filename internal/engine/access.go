@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/record"
+)
+
+// An Access is all that package sqlsession needs of a call beyond the public API.
+// It is also the call's context.
+type Access struct {
+	context.Context
+	c *Call
+}
+
+// AccessTo returns the access to the call that ctx belongs to.
+func AccessTo(ctx context.Context) (Access, error) {
+	c, err := From(ctx)
+	return Access{ctx, c}, err
+}
+
+// BroughtSession is [Call.BroughtSession].
+func (a Access) BroughtSession() bool { return a.c.BroughtSession() }
+
+// HasKey is [Call.HasKey].
+func (a Access) HasKey() bool { return a.c.HasKey() }
+
+// HasSealedTicket is [Call.HasSealedTicket].
+func (a Access) HasSealedTicket() bool { return a.c.HasSealedTicket() }
+
+// StartEarly is [Call.StartEarly].
+func (a Access) StartEarly() { a.c.StartEarly() }
+
+// BeginWork is [Call.BeginWork].
+func (a Access) BeginWork(end func(fault.Reason)) *Work { return a.c.BeginWork(end) }
+
+// Join is [Work.Join].
+func (a Access) Join(w *Work) { w.Join(a.c) }
+
+// CannotApply returns the answer to a call one of whose options the database has refused.
+func (a Access) CannotApply(option string, refusal error) error {
+	return a.c.CannotApply(option, refusal)
+}
+
+// IsFromHeader reports whether the call's value of an option comes from a header, and not from its session.
+func (a Access) IsFromHeader(option string) bool { return a.c.HeaderOf(option) != "" }
+
+// IsStateless reports whether a change to the call's session takes a new token.
+func (a Access) IsStateless() bool {
+	traits, _ := a.c.m.Traits()
+	return traits.Stateless
+}
+
+// Changes returns how often the session had changed when the call last saw it.
+func (a Access) Changes() uint64 { return a.c.Session().Changes }
+
+// ExpectPin says that a later call, such as a ticket's DoGet, will pin something in
+// the session that this call has started.
+func (a Access) ExpectPin() { a.c.reply().expectsPin.Store(true) }
+
+// RecordedPin returns the pin of the named resource, as the call last saw its session.
+func (a Access) RecordedPin(name string) record.Pin { return a.c.Session().Pin(name) }
+
+// CountedPin returns the pin of the named resource that the call has made, or
+// else the one that it began under. The pin may have been given up since.
+func (a Access) CountedPin(name string) record.Pin {
+	return a.c.m.registry.Values.PinCountedOn(a.c.live(), name)
+}
+
+// LatestPin returns the pin of the named resource, without relying on a ticket's
+// snapshot where it need not. It must if the session is stateless and its token has not come.
+func (a Access) LatestPin(name string) (pin record.Pin, err error) {
+	err = a.c.source.asOwner(a, a.c, func(owner *Call) error {
+		pin = owner.Session().Pin(name)
+		return nil
+	})
+	if errors.Is(err, errNoToken) {
+		return a.RecordedPin(name), nil
+	}
+	return pin, err
+}
+
+// ForgetEndedPin lets the call go on after [fault.ErrPinEnded] from the
+// resource of that name, as if it had begun under no pin.
+func (a Access) ForgetEndedPin(name string) { a.c.m.registry.Values.ForgetEndedPin(a.c.live(), name) }
+
+// Fence sets or clears the fence on the named resource's pin. See [record.Session.WithFence].
+func (a Access) Fence(name string, fenced bool) error {
+	return a.c.write(a, func(w writer, base *record.Session) error {
+		if base.ID == "" || base.IsFenced(name) == fenced {
+			return nil
+		}
+		return a.c.commit(a, w, base, base.WithFence(name, fenced))
+	})
+}
+
+// A Pass lets work that brings no token visit a session, as the DoGet of a sealed
+// ticket would, to keep its values in use and to give up their pins.
+type Pass struct {
+	m *Manager
+	s *record.Session
+}
+
+// Pass returns a pass to the call's session as it is now. It outlasts the call.
+func (a Access) Pass() Pass { return Pass{a.c.m, a.c.Session()} }
+
+// Visit begins a call in the pass's session. Unless it fails, the caller must call end.
+func (p Pass) Visit(ctx context.Context) (_ Access, end func(), err error) {
+	if p.m == nil {
+		return Access{}, nil, errNoCall
+	}
+	c, err := p.m.begin(ctx, newTicketCall(), noClient, Request{snapshot: string(p.s.Encode(record.Sealed)), Principal: p.s.Principal})
+	if err != nil {
+		return Access{}, nil, err
+	}
+	return Access{c, c}, c.End, nil
+}

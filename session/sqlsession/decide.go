@@ -1,0 +1,206 @@
+package sqlsession
+
+import "github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
+
+// This file decides where a statement runs, or why it does not. It has no I/O and no locks.
+
+// A state is all that a decision depends on, apart from the request.
+type state struct {
+	role    role
+	tx      txState
+	begunBy beginner
+	rest    restState
+	mayHold bool // The connection holds state, or its open transaction seems to have made some.
+
+	dedicated  bool // The session keeps its connection whatever it holds.
+	carries    bool // A new setting can be stored in the session after the statement.
+	unanswered bool // A BEGIN over the caller's network connection started a session that has not come back.
+	newOptions bool // A rollback would undo options that the connection needs.
+	unrunWrite bool // A write of the transaction has a ticket that has not run to its end.
+}
+
+// A role is what a caller is to a reservation.
+type role uint8
+
+const (
+	stranger role = iota // The reservation belongs to no session.
+	guest                // It is a session's, and the caller has only the id of its transaction.
+	owner                // It is that of the caller's session.
+)
+
+// A request is what a call wants of its reservation.
+type request struct {
+	purpose purpose
+	aim     aim
+	reading dialect.Reading
+}
+
+// A purpose is what a loan is for.
+type purpose uint8
+
+const (
+	toRun       purpose = iota
+	toDescribe          // Find a statement's columns, or run the server's own SQL. The client's does not run.
+	toConfigure         // Try new options.
+	toPlan              // Make a ticket. It takes no connection.
+	toQuery             // toPlan if the statement only reads, and otherwise toRun.
+	toBegin             // Flight SQL's BeginTransaction.
+	toEnd               // Flight SQL's EndTransaction.
+)
+
+// An aim says which transaction a request is meant for.
+type aim uint8
+
+const (
+	unnamed      aim = iota // One that SQL has begun, if there is one.
+	named                   // The reservation's, whichever way that began.
+	outside                 // None.
+	outsideClean            // None, and it was planned when the session had no other state either.
+)
+
+// An action is a decision.
+type action struct {
+	refusal refusal
+	place   place
+	// pinState and pinTransaction come before the statement. So it does not run if the pin
+	// cannot be stored, and a stateless session's new token goes out before any rows do.
+	pinState, pinTransaction bool
+}
+
+// A place is where a statement runs.
+type place uint8
+
+const (
+	inside    place = iota + 1 // In the reservation's transaction.
+	reserved                   // On the reservation's connection, which has no transaction open.
+	beside                     // On the reservation's connection, without being part of its open transaction.
+	apart                      // On another connection, while the session's other calls go on.
+	clearLoss                  // Nowhere. It is the rollback of a transaction that is gone.
+)
+
+// A refusal is why a statement does not run. errors.go has the words for each.
+type refusal uint8
+
+const (
+	stateIsLost refusal = iota + 1
+	transactionIsLost
+	secondTransaction
+	transactionFailed
+	writeNotRun
+	beginUnanswered
+	needsSession
+	commitNeedsSession
+	writesBeside
+	plannedBeforeState
+	rollbackUndoesOptions
+)
+
+// resolved returns the purpose that toQuery stands for.
+func (q *request) resolved() purpose {
+	switch {
+	case q.purpose != toQuery:
+		return q.purpose
+	case q.onlyReads():
+		return toPlan
+	}
+	return toRun
+}
+
+// runs reports whether the client's statement is going to run, now or when its ticket is fetched.
+func (q *request) runs() bool { return q.purpose != toDescribe && q.purpose != toConfigure }
+
+func (q *request) onlyReads() bool {
+	return q.reading.Effect == dialect.Reads && q.reading.Leaves <= dialect.Traces && !q.reading.Controls()
+}
+
+// onlyEnds reports whether the request is a COMMIT or ROLLBACK on its own, which can mean no transaction but the reservation's.
+func (q *request) onlyEnds() bool { return q.reading.OnlyControls() && q.reading.Ends }
+
+// joins reports whether a request is meant for the transaction of s.
+func (q *request) joins(s state) bool {
+	return s.tx != noTransaction && (q.aim == named || q.aim == unnamed && (s.begunBy == bySQL || q.onlyEnds()))
+}
+
+// decide is the whole policy of the pool.
+func decide(s state, q *request) action {
+	switch {
+	case s.tx == lost && q.reading.Command == dialect.Rollback && q.aim < outside:
+		return action{place: clearLoss}
+	case s.rest == restLost:
+		return action{refusal: stateIsLost}
+	case s.tx == lost:
+		return action{refusal: transactionIsLost}
+	case s.tx != noTransaction && (q.purpose == toBegin || !q.joins(s) && q.reading.Controls()):
+		return action{refusal: secondTransaction}
+	case q.purpose == toBegin:
+		return action{place: reserved, pinTransaction: s.role == owner}
+	}
+	a := action{place: placeFor(s, q)}
+	if !q.runs() {
+		return a
+	}
+	if refusal := refusalFor(s, q, a.place); refusal != 0 {
+		return action{refusal: refusal}
+	}
+	if s.role == owner && a.place != apart {
+		a.pinState = pinsState(s, q, a.place)
+		a.pinTransaction = s.tx == noTransaction && q.reading.Opens && q.resolved() == toRun
+	}
+	return a
+}
+
+func placeFor(s state, q *request) place {
+	r := &q.reading
+	switch begun := s.tx == open || s.tx == failed; {
+	case q.joins(s) && (begun || q.runs()):
+		return inside
+	case begun && q.purpose == toConfigure, begun && s.mayHold && (q.aim != outsideClean || s.rest == held):
+		return beside
+	case begun:
+		return apart
+	case s.role != owner || s.rest == held || s.dedicated:
+		return reserved
+	case q.purpose == toConfigure: // A new option may replace a setting that the session carries.
+		return reserved
+	case q.purpose == toDescribe, q.onlyReads(), r.Leaves == dialect.Nothing && !r.Controls():
+		return apart
+	}
+	return reserved
+}
+
+func refusalFor(s state, q *request, where place) refusal {
+	r, keeps := &q.reading, s.role == owner && where != apart
+	switch {
+	case where == beside && q.aim == outsideClean: // Neither that connection nor another would do what the client meant.
+		return plannedBeforeState
+	case where == beside && !q.onlyReads():
+		return writesBeside
+	case s.unanswered && where != inside && (r.Effect != dialect.Reads || r.Commits):
+		return beginUnanswered
+	case !keeps && (r.MakesState || r.Opens && where != inside):
+		return needsSession
+	case !keeps && q.purpose == toPlan && r.Leaves >= dialect.Settings: // Its DoGet may be too late to tell the client.
+		return needsSession
+	case where != inside:
+	case r.CommitsFirst && s.tx == failed:
+		return transactionFailed
+	case r.Commits && r.Ends && s.unrunWrite:
+		return writeNotRun
+	case r.Commits && s.role == guest && s.mayHold && s.rest != held:
+		return commitNeedsSession
+	case r.RunsAfterRollback && s.newOptions:
+		return rollbackUndoesOptions
+	}
+	return 0
+}
+
+// pinsState reports whether the session's state must be pinned before a statement runs.
+func pinsState(s state, q *request, where place) bool {
+	r := &q.reading
+	outlastsRollback := r.Leaves >= dialect.Locks || s.dedicated && !r.OnlyControls()
+	makes := r.Leaves >= dialect.Objects || r.Leaves == dialect.Settings && !s.carries
+	if where == inside { // The transaction's own pin covers what a rollback would undo. A failure to pin must not follow a commit.
+		return outlastsRollback || r.Commits && (r.Leaves >= dialect.Settings || s.mayHold)
+	}
+	return outlastsRollback || makes
+}

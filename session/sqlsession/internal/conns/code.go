@@ -1,0 +1,97 @@
+package conns
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
+)
+
+// Follow adds to r the stored code that a statement may reach. mine is the connection that
+// will run it, if the caller has one yet. Code that cannot be read now leaves r in
+// doubt, and is read after the statement. Follow fails only if the caller has no
+// connection, and cannot get one.
+func (p *Pool) Follow(ctx context.Context, r *dialect.Reading, text string, arguments []any, want *Request, mine *Conn) (failure error) {
+	if len(r.Names) == 0 {
+		return nil
+	}
+	var borrowed *Conn
+	defer func() {
+		if borrowed != nil {
+			borrowed.Release(ctx)
+		}
+	}()
+	source := dialect.Source{Login: p.login(want.Principal), Conn: func() *sql.Conn {
+		switch {
+		case borrowed != nil:
+		case mine == nil:
+			borrowed, failure = p.Acquire(ctx, want)
+		case mine.Transaction == Idle:
+			return mine.SQL
+		default: // Waiting could be for the very connection that the caller has.
+			borrowed, _ = p.acquire(ctx, &Request{Principal: want.Principal, Options: want.Options}, 0)
+		}
+		if borrowed == nil {
+			return nil
+		}
+		if p.Dialect.Remembers != nil { // An option may choose the file.
+			borrowed.Prepare(ctx, want.Options, nil)
+		}
+		return borrowed.SQL
+	}}
+	var names dialect.Set[dialect.Name]
+	var uncommitted dialect.Definition // which no other connection can see
+	if mine != nil {
+		uncommitted = mine.unasked.Defines
+	}
+	if r.Defines != dialect.NoDefinition || uncommitted != dialect.NoDefinition {
+		names = maps.Clone(r.Names)
+	}
+	err := p.catalog.Follow(ctx, r, source, text, arguments)
+	if p.Dialect.Remembers != nil { // Its stored code can leave nothing.
+		r.Names = nil
+		return failure
+	}
+	p.logUnread(ctx, err)
+	if err != nil || uncommitted == dialect.Code || names != nil && r.Effect == dialect.Writes {
+		r.Add(dialect.Reading{Effect: dialect.InDoubt, Leaves: dialect.Traces, Names: names})
+		if err == nil {
+			r.Defer(text, arguments)
+		}
+	}
+	return failure
+}
+
+// followLate reads the code that was left in doubt. c is in no transaction.
+func (c *Conn) followLate(ctx context.Context) {
+	p := c.pool
+	if c.unasked.Defines != dialect.NoDefinition {
+		p.catalog.Forget()
+	}
+	if len(c.unasked.Names) == 0 || c.reach == ownSession && p.Dialect.Settings == nil {
+		return
+	}
+	source := dialect.Source{Login: p.login(c.principal), Conn: func() *sql.Conn { return c.SQL }}
+	if err := p.catalog.Follow(ctx, &c.unasked, source, "", nil); err != nil {
+		p.logUnread(ctx, err)
+		c.reach = ownSession // It may have defined a custom setting.
+	}
+	c.noteHints(&c.unasked)
+}
+
+// login names the way in which a principal's connections are opened.
+func (p *Pool) login(principal string) string {
+	if p.Connector == nil {
+		return ""
+	}
+	return principal
+}
+
+func (p *Pool) logUnread(ctx context.Context, err error) {
+	if now := time.Now().Unix(); err != nil && !errors.Is(err, dialect.ErrNoConnection) && p.counts.loggedAt.Swap(now/60) != now/60 {
+		p.Log(ctx, "cannot read the database's catalog, so statements are slower", err)
+	}
+}

@@ -1,0 +1,189 @@
+package conns
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/flightsession/flightsession/internal/fault"
+)
+
+const (
+	// stayTime is how long an idle connection waits for its last user, while there is room to open another.
+	stayTime = time.Second
+	// maxIdleTime is how long a connection that no one uses stays open.
+	maxIdleTime = 10 * time.Minute
+)
+
+// A fit says how well an idle connection suits a request. A higher one is better.
+type fit int
+
+const (
+	mustClose    fit = iota // Nothing could make it safe for this request.
+	anothers                // It needs a reset, and another session may soon want it back.
+	spare                   // It needs a reset.
+	own                     // It is the user's own, and needs no reset.
+	ownLastWrite            // It also remembers the user's last write.
+)
+
+// fit judges an idle connection. The caller holds the pool's lock, or has the connection.
+func (c *Conn) fit(want *Request) fit {
+	p, mine := c.pool, want.User != nil && c.user == want.User
+	switch {
+	case p.Connector != nil && c.principal != want.Principal, time.Since(c.opened) > p.Lifetime:
+		return mustClose
+	case mine && c.principal == want.Principal && maps.Equal(c.settings, want.Settings) && (len(c.settings) == 0 || maps.Equal(c.options, want.Options)):
+		if want.User.lastWrite.Load() == c {
+			return ownLastWrite
+		} else if !c.wrote { // Otherwise it would give an older key than the session's last.
+			return own
+		}
+	}
+	switch {
+	case !c.canReset(), c.reach == samePrincipal && (c.principal != want.Principal || !maps.Equal(c.options, want.Options)):
+		return mustClose
+	case !want.defines(c.defined):
+		return mustClose
+	case mine || c.user == nil || c.user.ended.Load() || !c.wrote && time.Since(c.idleSince) > stayTime:
+		return spare
+	}
+	return anothers
+}
+
+// takeIdle returns the idle connection to use or to replace, or nil as leave to open
+// one more. The caller has a place, and the result counts as open either way.
+func (p *Pool) takeIdle(want *Request) (*Conn, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return nil, fault.ShuttingDown
+	}
+	// A principal's idle connections count towards its cap, since the database counts them.
+	onlyOwn := p.Connector != nil && p.capsPrincipal(want.Principal) &&
+		p.idleOf(want.Principal) > max(p.MaxPerPrincipal-p.principals[want.Principal].requests, 0)
+	best, bestFit := -1, mustClose
+	for i, c := range p.idle { // The longest idle come first.
+		if f := c.fit(want); (!onlyOwn || c.principal == want.Principal) && (best < 0 || f > bestFit) {
+			best, bestFit = i, f
+		}
+	}
+	hasRoom := bestFit == mustClose && p.open < p.Max || bestFit == anothers && p.open < p.room
+	if best < 0 || hasRoom && !onlyOwn {
+		p.open++
+		return nil, nil
+	}
+	c := p.idle[best]
+	p.idle = slices.Delete(p.idle, best, best+1)
+	return c, nil
+}
+
+func (p *Pool) idleOf(principal string) (count int) {
+	for _, c := range p.idle {
+		if c.principal == principal {
+			count++
+		}
+	}
+	return count
+}
+
+// Release gives back a connection that holds nothing.
+func (c *Conn) Release(ctx context.Context) {
+	p, principal := c.pool, c.principal
+	if p.keepIdle(c) {
+		p.freePlace(principal)
+	} else {
+		c.Close(ctx)
+	}
+}
+
+func (p *Pool) keepIdle(c *Conn) bool {
+	limit, _ := p.dbLimit()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c.idleSince = time.Now(); p.isSpent(c) || limit > 1 && len(p.idle)+1 >= limit && p.counts.waiting.Load() == 0 {
+		return false
+	}
+	if p.idle = append(p.idle, c); p.sweeper == nil {
+		p.sweeper = time.AfterFunc(p.sweepInterval(limit), p.sweep)
+	}
+	return true
+}
+
+// isSpent reports whether an idle connection is of no more use. The caller holds p.mu.
+func (p *Pool) isSpent(c *Conn) bool {
+	return p.closed || time.Since(c.opened) > p.Lifetime || time.Since(c.idleSince) > maxIdleTime ||
+		(c.user == nil || c.user.ended.Load()) && !c.canReset()
+}
+
+// dbLimit returns DB's own limit of connections, or 0, and whether DB has reached it.
+func (p *Pool) dbLimit() (limit int, full bool) {
+	if p.DB == nil {
+		return 0, false
+	}
+	stats := p.DB.Stats()
+	return stats.MaxOpenConnections, stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
+}
+
+// sweepInterval is short if DB has a limit, since others may then be waiting for DB.
+func (p *Pool) sweepInterval(dbLimit int) time.Duration {
+	if dbLimit > 0 {
+		return 100 * time.Millisecond
+	}
+	return min(10*time.Second, p.Lifetime)
+}
+
+// sweep closes the idle connections that are spent, and one more if someone is waiting for DB.
+func (p *Pool) sweep() {
+	limit, full := p.dbLimit()
+	p.mu.Lock()
+	var wanted bool
+	if limit > 0 {
+		waits := p.DB.Stats().WaitCount
+		wanted, p.dbWaits = full && waits > p.dbWaits, waits
+	}
+	var spent []*Conn
+	p.idle = slices.DeleteFunc(p.idle, func(c *Conn) bool {
+		// The place keeps another from opening before this one has closed.
+		if (wanted || p.isSpent(c)) && (p.closed || p.places.TryAcquire(1)) {
+			spent, wanted = append(spent, c), false
+			return true
+		}
+		return false
+	})
+	closed := p.closed
+	if len(p.idle) > 0 {
+		p.sweeper.Reset(p.sweepInterval(limit))
+	} else if p.sweeper != nil {
+		p.sweeper.Stop()
+		p.sweeper = nil
+	}
+	p.mu.Unlock()
+	for _, c := range spent {
+		c.destroy()
+		if p.forgetOne(); !closed {
+			p.places.Release(1)
+		}
+	}
+}
+
+// closeOneIdle makes room for a connection that is slow to open, since something behind
+// DB, such as pgx's own pool, may have a lower limit. The pool then keeps below that.
+func (p *Pool) closeOneIdle() {
+	p.mu.Lock()
+	if len(p.idle) == 0 {
+		p.mu.Unlock()
+		return
+	}
+	c := p.idle[0]
+	p.idle, p.room = slices.Delete(p.idle, 0, 1), p.open-1
+	p.mu.Unlock()
+	c.destroy()
+	p.forgetOne()
+}
+
+// Disown says that a user has ended, so that its idle connections are anyone's or are closed.
+func (p *Pool) Disown(u *User) {
+	u.ended.Store(true)
+	p.sweep()
+}

@@ -1,0 +1,71 @@
+package conns
+
+import (
+	"context"
+	"database/sql"
+	"reflect"
+	"time"
+)
+
+// A native is pgx's own connection, which knows the state of its transaction
+// without asking, and can stop a statement without closing.
+type native interface {
+	TxStatus() byte
+	IsClosed() bool
+	PID() uint32
+	CancelRequest(context.Context) error
+	Close(context.Context) error
+}
+
+// nativeOf returns pgx's connection inside conn, or nil. It uses reflection so as to import no driver.
+func nativeOf(conn *sql.Conn) (found native) {
+	get := func(method reflect.Value) reflect.Value {
+		if !method.IsValid() || method.Type().NumIn() != 0 || method.Type().NumOut() != 1 || method.Type().Out(0).Kind() != reflect.Pointer {
+			return reflect.ValueOf(0)
+		}
+		return method.Call(nil)[0]
+	}
+	_ = conn.Raw(func(driverConn any) error {
+		found, _ = get(get(reflect.ValueOf(driverConn).MethodByName("Conn")).MethodByName("PgConn")).Interface().(native)
+		return nil
+	})
+	return found
+}
+
+// cancelGrace is how long a cancelled statement has to stop before its connection is given up.
+const cancelGrace = 5 * time.Second
+
+// Run calls f, which runs a client's statement, and stops that statement if ctx ends.
+// pgx would answer a cancelled context by closing the connection, with all that it holds, so
+// f gets another context, and the database is asked to stop.
+func (c *Conn) Run(ctx context.Context, f func(context.Context) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if c.native == nil {
+		return f(ctx)
+	}
+	shielded, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	returned, stopped := make(chan struct{}), make(chan struct{})
+	stopWatching := context.AfterFunc(ctx, func() {
+		defer close(stopped)
+		defer giveUp()
+		grace, cancel := context.WithTimeout(context.Background(), cancelGrace)
+		defer cancel()
+		for grace.Err() == nil {
+			_ = c.native.CancelRequest(grace) // It does nothing if it comes just before the statement, so it is repeated.
+			select {
+			case <-returned:
+				return
+			case <-time.After(100 * time.Millisecond):
+			}
+		}
+	})
+	defer func() {
+		if close(returned); !stopWatching() {
+			<-stopped // A request that is still on its way would stop the next statement.
+		}
+	}()
+	return f(shielded)
+}

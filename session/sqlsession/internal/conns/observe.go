@@ -1,0 +1,184 @@
+package conns
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
+)
+
+// A Status is the state of a connection's transaction.
+type Status uint8
+
+// The statuses.
+const (
+	Idle Status = iota
+	Open
+	Failed // It can only roll back. A transaction that seems Open may be Failed; see [Conn.CanCommit].
+)
+
+// Holds says what a connection holds, outside any transaction, that its session would miss.
+type Holds uint8
+
+// What a connection may hold.
+const (
+	Nothing  Holds = iota
+	Unknown        // The database would not say, or is never asked.
+	Unseen         // It may have state that the database cannot be asked about.
+	Settings       // It has settings that its session does not carry.
+	Objects        // It has temp objects, locks or the like.
+)
+
+// contents is what SQL has left in a connection since its last reset.
+type contents struct {
+	Transaction Status
+	holds       Holds           // as the database last said, without its settings
+	unseen      bool            // Only a DISCARD ALL clears it.
+	unasked     dialect.Reading // the hints of all that has run since the database was last asked
+	named       dialect.Set[string]
+}
+
+// maxNames bounds the settings, and the names in doubt, that a connection keeps track of.
+const maxNames = 1000
+
+// Holds returns the surest of the reasons why c's session would miss it.
+func (c *Conn) Holds() Holds {
+	switch {
+	case c.holds == Objects:
+		return Objects
+	case !maps.Equal(c.settings, c.carried) || len(c.moved) > 0:
+		return Settings
+	case c.unseen:
+		return Unseen
+	}
+	return c.holds
+}
+
+// MayHold reports whether c holds anything, or its open transaction seems to have made something.
+func (c *Conn) MayHold() bool { return c.Holds() != Nothing || c.unasked.Leaves >= dialect.Settings }
+
+// An Outcome is what the pool knows of how a statement ended.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Unreported Outcome = iota // The borrower ran it, and did not say.
+	Succeeded
+	Errored
+)
+
+// ErrBroken means that a connection has died.
+var ErrBroken = errors.New("the database connection broke")
+
+// Observe learns what a statement has left in c. It asks the database nothing about a plain
+// one. The error is ErrBroken, or else nil. undone means that a transaction has been rolled
+// back without its client's leave.
+func (c *Conn) Observe(ctx context.Context, r *dialect.Reading, outcome Outcome) (undone bool, err error) {
+	c.freshAt, c.reach = time.Time{}, max(c.reach, anyone)
+	if r.Effect == dialect.Writes {
+		c.noteWrite()
+	}
+	c.noteHints(r)
+	if c.unasked.Add(*r); len(c.unasked.Names) > 20*maxNames {
+		c.unasked, c.reach = dialect.Reading{Leaves: c.unasked.Leaves, Defines: c.unasked.Defines}, ownSession
+	}
+	if outcome == Errored && c.native == nil && !c.IsAlive(ctx) {
+		return false, ErrBroken
+	}
+	if undone, err = c.observeTransaction(ctx, r, outcome); err != nil {
+		return false, err
+	}
+	if c.Transaction != Failed {
+		c.mendOptions(ctx, r)
+	}
+	if r.Command == dialect.Discard && c.Transaction == Idle && outcome != Errored {
+		c.unseen = false
+	}
+	if c.pool.Dedicated && !r.OnlyControls() {
+		c.holds = max(c.holds, Unknown)
+	}
+	return undone, c.Ask(ctx, r)
+}
+
+// Ask asks c about whatever has not been plain, as far as its transaction allows. r is
+// the last statement. The error is ErrBroken, or else nil.
+func (c *Conn) Ask(ctx context.Context, r *dialect.Reading) (err error) {
+	d := c.pool.Dialect
+	switch {
+	case c.Transaction == Idle:
+		if c.unasked.Leaves > dialect.Nothing {
+			c.followLate(ctx)
+			err = c.askAll(ctx)
+		}
+		c.unasked = dialect.Reading{}
+	case c.Transaction == Failed || r.Leaves == dialect.Nothing:
+	case d.AsksInTransaction:
+		err = errors.Join(c.askOptions(ctx), c.askSettings(ctx, r.Resets))
+	case !c.isPostgres():
+		err = c.askOptions(ctx)
+	}
+	if err != nil && !c.IsAlive(ctx) {
+		return ErrBroken
+	} else if err != nil && c.Transaction == Idle {
+		c.pool.Log(ctx, "a connection would not say what it holds, so its session keeps it", err)
+		c.holds, c.unasked.Leaves = Unknown, dialect.Traces // The next statement asks again.
+	}
+	return nil
+}
+
+// noteHints narrows who may have c next, and notes what to ask it about.
+func (c *Conn) noteHints(r *dialect.Reading) {
+	if r.Leaves > dialect.Nothing {
+		c.reach = max(c.reach, samePrincipal)
+	}
+	for name := range r.Sets {
+		if name != dialect.AnySetting && len(c.named) < maxNames {
+			c.named.Add(name)
+		} else {
+			c.reach, c.unseen = ownSession, c.unseen || name != dialect.AnySetting
+		}
+	}
+	c.unseen = c.unseen || r.Leaves == dialect.Unseen
+	// A compiled function keeps the types that it first found, and only options are compared.
+	seesOtherwise := c.named["search_path"] || c.named["role"] || c.named["session_authorization"]
+	if c.unseen || c.pool.Dedicated || seesOtherwise && r.Leaves > dialect.Nothing && !r.MakesState {
+		c.reach = ownSession
+	}
+}
+
+// askAll asks what c holds. It is in no transaction.
+func (c *Conn) askAll(ctx context.Context) error {
+	p := c.pool
+	if err := errors.Join(c.askOptions(ctx), c.askSettings(ctx, c.unasked.Resets)); err != nil {
+		return err
+	}
+	if p.HasState == nil || p.Dedicated && c.user != nil {
+		c.holds = Unknown
+		return nil
+	}
+	has, err := ask(ctx, c, p.HasState)
+	if c.holds = Nothing; has {
+		c.holds = Objects
+	}
+	return err
+}
+
+// SeemsToHold asks, inside a transaction, about a statement whose code is meant to make state. The
+// answer includes what will end with the transaction. That statement has taken the snapshot already.
+func (c *Conn) SeemsToHold(ctx context.Context) (seems bool) {
+	if c.Transaction != Open || c.pool.HasState == nil || c.Holds() >= Unseen {
+		return c.Holds() >= Unseen
+	}
+	c.try(ctx, func() (keep bool) {
+		if seems, _ = ask(ctx, c, c.pool.HasState); !seems && c.pool.Dialect.Settings != nil {
+			now, _ := c.readSettings(ctx)
+			for name := range c.named {
+				seems = seems || now[name] != "" && now[name] != c.initial[name]
+			}
+		}
+		return false
+	})
+	return seems
+}

@@ -1,0 +1,218 @@
+package conns
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/flightsession/flightsession/session"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
+)
+
+// given is the options and the settings of a connection. Options come from the
+// session, and settings from SQL. Where both change one thing, the later is in force.
+type given struct {
+	options     Options             // as they were last applied
+	stale       dialect.Set[string] // options that must be applied again, even to the value that they have
+	uncommitted []application       // options that were applied in the open transaction
+	count       int                 // of all the applications in transactions
+
+	reported Options // what ReadOptions last said
+	moved    Options // those that SQL has changed, and that the session has yet to store
+
+	base     map[string]string // the settings that the options alone give, or nil if they are not known
+	baseOf   int               // how many custom settings base was read for
+	settings map[string]string // those that SQL has made
+	carried  map[string]string // those that the session has stored
+}
+
+type application struct {
+	option string
+	number int
+}
+
+// Prepare gives c a call's options, and then its session's settings if c has none
+// yet. It returns the refusals by option. A refusal of the settings has the name "".
+func (c *Conn) Prepare(ctx context.Context, options Options, settings map[string]string) (refused map[string]error) {
+	if c.Transaction == Failed { // It takes no options, and must still be able to end.
+		return nil
+	}
+	if c.Transaction == Idle {
+		if err := c.defineSettings(ctx); err != nil {
+			return map[string]error{"": err}
+		}
+	}
+	if changed := c.differences(options); len(changed) > 0 {
+		// The engine gets them all, since it may take the absence of one to mean its default.
+		all := maps.Clone(changed)
+		maps.Copy(all, options)
+		if refused = c.apply(ctx, changed, all); len(refused) > 0 {
+			return refused
+		}
+	}
+	if len(settings) > 0 && len(c.settings) == 0 && c.Transaction == Idle && c.Holds() == Nothing {
+		if err := c.giveSettings(ctx, settings); err != nil {
+			return map[string]error{"": err}
+		}
+	}
+	return nil
+}
+
+// Change gives c the options that a client has just set, and returns the refusals
+// by name. named are those that it set to the value that they had.
+func (c *Conn) Change(ctx context.Context, options Options, named []string) (refused map[string]error) {
+	changed := c.differences(options)
+	for _, name := range named {
+		// SQL may have changed the setting since.
+		if c.Transaction != Idle || len(c.settings) > 0 || c.Holds() != Nothing || c.pool.ApplyOptions != nil {
+			changed[name] = options[name]
+		}
+	}
+	if len(changed) == 0 {
+		return nil
+	}
+	before := c.reported
+	refused = c.apply(ctx, changed, changed)
+	c.noteMoves(before)
+	return refused
+}
+
+// NeedsOptions reports whether a rollback would leave c without those options.
+func (c *Conn) NeedsOptions(options Options) bool {
+	return len(c.uncommitted) > 0 || c.Transaction != Idle && len(c.differences(options)) > 0
+}
+
+// differences returns the options that c must be given to have those in want. One to erase has a zero value.
+func (c *Conn) differences(want Options) Options {
+	changed := Options{}
+	if c.pool.Apply == nil && c.pool.ApplyOptions == nil {
+		return changed
+	}
+	for name, v := range want {
+		if c.options[name] != v {
+			changed[name] = v
+		}
+	}
+	for name := range c.options {
+		if _, wanted := want[name]; !wanted {
+			changed[name] = session.Value{}
+		}
+	}
+	for name := range c.stale {
+		changed[name] = want[name]
+	}
+	return changed
+}
+
+// apply passes together to the engine's ApplyOptions, and then each of changed to Apply.
+func (c *Conn) apply(ctx context.Context, changed, together Options) (refused map[string]error) {
+	ctx, cancel := ForChore(ctx)
+	defer cancel()
+	p := c.pool
+	refused = map[string]error{}
+	var before map[string]string
+	if p.ReadSettings != nil {
+		before, _ = c.readSettings(ctx)
+	}
+	var err error
+	if p.ApplyOptions != nil {
+		c.try(ctx, func() bool {
+			err = p.ApplyOptions(ctx, c.SQL, together)
+			return err == nil
+		})
+	}
+	for _, name := range slices.Sorted(maps.Keys(changed)) {
+		failure := err
+		if failure == nil && p.Apply != nil {
+			c.try(ctx, func() bool { // A refused option must not cost the client its transaction.
+				failure = p.Apply(ctx, c.SQL, name, changed[name])
+				return failure == nil
+			})
+		}
+		if failure != nil {
+			refused[name] = failure
+		} else {
+			c.noteApplied(ctx, name, changed[name])
+		}
+	}
+	if len(c.settings) > 0 { // An option may have replaced one of them.
+		c.unasked.Leaves = max(c.unasked.Leaves, dialect.Traces)
+	}
+	if p.Dialect.Settings != nil {
+		c.base = nil
+	} else if err := c.noteBaseline(ctx, before); err != nil && c.Transaction == Idle {
+		c.reach = ownSession
+	}
+	return refused
+}
+
+// marker is a setting that counts the options applied in transactions. A rollback
+// takes it back with them, so it shows exactly which are undone.
+const marker = "flightsession.options"
+
+func (c *Conn) noteApplied(ctx context.Context, name string, v session.Value) {
+	delete(c.stale, name)
+	if c.options[name] = v; v == (session.Value{}) {
+		delete(c.options, name)
+	}
+	if c.Transaction == Idle || c.pool.Dialect.AsksInTransaction {
+		return
+	}
+	c.count++
+	if c.uncommitted = append(c.uncommitted, application{name, c.count}); c.isPostgres() {
+		_ = c.Exec(ctx, "SET "+marker+" = "+strconv.Itoa(c.count)) // If it fails, so has the transaction.
+	}
+}
+
+// mendOptions applies again the options that a statement has undone. c's transaction has not failed.
+func (c *Conn) mendOptions(ctx context.Context, r *dialect.Reading) {
+	if len(c.uncommitted) > 0 && (r.Controls() || c.Transaction == Idle) {
+		var survived int
+		if c.isPostgres() {
+			shown, _ := c.show(ctx, marker)
+			survived, _ = strconv.Atoi(shown)
+		}
+		c.uncommitted = slices.DeleteFunc(c.uncommitted, func(a application) bool {
+			if a.number > survived {
+				c.stale.Add(a.option)
+			}
+			return a.number > survived || c.Transaction == Idle
+		})
+		c.Prepare(ctx, maps.Clone(c.options), nil) // If it fails, the next statement reports that.
+	}
+	if len(r.Resets) > 0 && c.Transaction == Open && c.pool.Dialect.Settings != nil {
+		c.resetToOptions(ctx, r.Resets)
+	}
+}
+
+// askOptions notes the options that SQL has changed.
+func (c *Conn) askOptions(ctx context.Context) error {
+	if c.pool.ReadOptions == nil {
+		return nil
+	}
+	now, err := ask(ctx, c, c.pool.ReadOptions)
+	if err == nil {
+		before := c.reported
+		c.reported = now
+		c.noteMoves(before)
+	}
+	return err
+}
+
+// noteMoves takes on all that ReadOptions reports, if that is not what it reported before.
+func (c *Conn) noteMoves(before Options) {
+	if !maps.Equal(before, c.reported) {
+		c.moved = c.reported
+		maps.Copy(c.options, c.moved)
+	}
+}
+
+// Changes returns the options that the database has changed, and the settings that SQL has
+// made. ok is false if c's session has them all already.
+func (c *Conn) Changes() (options Options, settings, carried map[string]string, ok bool) {
+	return c.moved, c.settings, c.carried, len(c.moved) > 0 || !maps.Equal(c.settings, c.carried)
+}
+
+// Stored says that the session now has the changed options, and those settings.
+func (c *Conn) Stored(settings map[string]string) { c.moved, c.carried = nil, settings }

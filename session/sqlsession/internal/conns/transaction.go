@@ -1,0 +1,126 @@
+package conns
+
+import (
+	"context"
+	"time"
+
+	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
+)
+
+// Begin starts a transaction.
+func (c *Conn) Begin(ctx context.Context) error {
+	err := c.Exec(ctx, "BEGIN")
+	if err == nil {
+		c.Transaction, c.reach = Open, max(c.reach, anyone)
+	}
+	return err
+}
+
+// probe fails in a transaction that has failed, and changes nothing in one that is about to commit.
+const probe = "SELECT 1"
+
+// CanCommit reports whether COMMIT would do so. PostgreSQL and DuckDB take the
+// COMMIT of a failed transaction for a rollback, and report no error.
+func (c *Conn) CanCommit(ctx context.Context) bool {
+	switch {
+	case c.Transaction == Idle:
+		return true
+	case c.native != nil:
+		return c.native.TxStatus() != 'E'
+	}
+	return !c.canProbe && !c.isPostgres() || c.Exec(ctx, probe) == nil
+}
+
+// observeTransaction sets c.Transaction: from the driver if that knows, or else from the engine, or else from keywords.
+func (c *Conn) observeTransaction(ctx context.Context, r *dialect.Reading, outcome Outcome) (undone bool, err error) {
+	p, wasOpen := c.pool, c.Transaction != Idle
+	switch {
+	case c.native != nil && c.native.IsClosed():
+		return false, ErrBroken
+	case c.native != nil:
+		c.Transaction = map[byte]Status{'T': Open, 'E': Failed}[c.native.TxStatus()]
+	case p.InTransaction == nil:
+		return c.followKeywords(ctx, r, outcome)
+	case r.Controls() || r.Leaves > dialect.Nothing || wasOpen && outcome != Succeeded:
+		open, err := ask(ctx, c, p.InTransaction)
+		switch {
+		case err != nil && !c.IsAlive(ctx):
+			return false, ErrBroken
+		case err != nil && (wasOpen || r.Controls()): // A hook's query fails in a transaction that has failed.
+			c.Transaction = Failed
+		case err != nil:
+			return false, ErrBroken
+		case !open:
+			c.Transaction = Idle
+		case outcome == Errored && c.isPostgres():
+			c.Transaction = Failed
+		default:
+			c.Transaction = Open
+		}
+	}
+	return wasOpen && c.Transaction == Idle && !r.Ends && !r.Commits, nil
+}
+
+// followKeywords is observeTransaction for an engine that cannot be asked. A COMMIT
+// or ROLLBACK that fails may leave its transaction open, so another ROLLBACK makes sure.
+func (c *Conn) followKeywords(ctx context.Context, r *dialect.Reading, outcome Outcome) (undone bool, err error) {
+	wasOpen := c.Transaction != Idle
+	inDoubt := outcome == Errored && (r.Ends || r.Opens && !wasOpen) || outcome == Unreported && r.Command == dialect.Commit && !r.Opens
+	switch {
+	case inDoubt && c.Exec(ctx, "ROLLBACK") == nil:
+		// Some engines accept a ROLLBACK with no transaction. Those accept a second one too.
+		undone = wasOpen && r.Command != dialect.Rollback && (outcome == Errored || c.Exec(ctx, "ROLLBACK") != nil)
+	case inDoubt && outcome == Errored && (c.Exec(ctx, "BEGIN") != nil || c.Exec(ctx, "ROLLBACK") != nil):
+		return false, ErrBroken // It has a transaction that cannot be ended.
+	case inDoubt:
+	case r.Opens || wasOpen && !r.Ends:
+		c.Transaction = Open
+		return false, nil
+	}
+	c.Transaction = Idle
+	return undone, nil
+}
+
+const savepoint = "flightsession_guard"
+
+// Guard keeps what runs next from failing c's transaction, until release. If keep
+// is false, release undoes it. Guard does nothing on an engine that needs no such care.
+func (c *Conn) Guard(ctx context.Context) (release func(keep bool)) {
+	if c.Transaction != Open || !c.isPostgres() || c.Exec(ctx, "SAVEPOINT "+savepoint) != nil {
+		return func(bool) {}
+	}
+	return func(keep bool) {
+		// If either fails, the transaction has failed, and its client's rollback removes the savepoint.
+		if !keep {
+			_ = c.Exec(ctx, "ROLLBACK TO "+savepoint+"; RELEASE "+savepoint)
+		} else if c.native == nil || c.native.TxStatus() != 'E' {
+			_ = c.Exec(ctx, "RELEASE "+savepoint)
+		}
+	}
+}
+
+// try runs f under a Guard.
+func (c *Conn) try(ctx context.Context, f func() (keep bool)) {
+	release := c.Guard(ctx)
+	release(f())
+}
+
+// Described notes a loan that ran nothing. Describing can still fail a transaction, and SQLite obeys a PRAGMA as it compiles it.
+func (c *Conn) Described(r *dialect.Reading) {
+	if c.native != nil && c.native.TxStatus() == 'E' {
+		c.Transaction = Failed
+	}
+	if c.pool.Dialect.Remembers != nil && r.Leaves == dialect.Unseen {
+		c.Spoil()
+	}
+}
+
+// Spoil keeps c from serving anyone else, and from serving its own user unless that needs it.
+func (c *Conn) Spoil() {
+	if c.reach = ownSession; c.Transaction == Idle && c.Holds() == Nothing {
+		c.user = nil
+	}
+}
+
+// MarkUsed notes SQL of the server's own, of which the pool knows nothing but that it only reads.
+func (c *Conn) MarkUsed() { c.reach, c.freshAt = max(c.reach, anyone), time.Time{} }

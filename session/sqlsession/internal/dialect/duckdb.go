@@ -1,0 +1,153 @@
+package dialect
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// DuckDB is DuckDB. Its catalog is read only to find the queries that have an effect.
+var DuckDB = &Dialect{next: nextInPostgreSQL, read: readDuckDB, readsWhole: true, AsksInTransaction: true}
+
+func init() {
+	DuckDB.lookUp = definitions(DuckDB, `SELECT view_name, sql FROM system.main.duckdb_views() WHERE NOT internal
+		UNION ALL SELECT function_name, macro_definition FROM system.main.duckdb_functions() WHERE NOT internal`)
+}
+
+// duckDBFunctions are those with which a query has an effect.
+var duckDBFunctions = map[string]Leaves{
+	"nextval": Nothing, "write_log": Nothing, "checkpoint": Nothing, "force_checkpoint": Nothing, "query": Nothing,
+	"enable_profiling": Settings, "disable_profiling": Settings, "setseed": Unseen,
+}
+
+func readDuckDB(r *Reading, s statement) {
+	switch {
+	case s.is(0, "select", "from", "with", "values", "table", "(", "show", "describe", "summarize", "pivot", "unpivot"), changesRows(s, 0):
+	case s.is(0, "set") && s.is(1, "variable"), s.is(0, "prepare"):
+		r.makes(Locks)
+	case s.is(0, "set") && s.is(1, "global"):
+		r.may(Writes, Traces)
+	case s.is(0, "use"):
+		r.makes(Settings)
+	case s.is(0, "set"): // Some settings are the whole database's, so the keyword does not show that it makes state.
+		r.may(Writes, Settings)
+	default:
+		kind, temp := created(s, "temp")
+		if r.may(Writes, Traces); temp && kind != "secret" {
+			r.makes(Objects)
+		}
+		if kind == "view" || kind == "macro" || kind == "function" || s.is(0, "attach", "import", "alter") {
+			r.Defines = Code
+		}
+	}
+	for i, t := range s {
+		if changesRows(s, i) {
+			r.Effect = Writes
+		}
+		if r.noteName(s, i) != Called {
+			continue
+		}
+		if leaves, found := duckDBFunctions[lower(t.text)]; found {
+			r.may(Writes, leaves)
+		}
+	}
+}
+
+// DuckDBInTransaction goes by the transaction's id, which repeats only inside one.
+func DuckDBInTransaction(ctx context.Context, conn *sql.Conn) (bool, error) {
+	const query = "SELECT system.main.txid_current()"
+	first, err := QueryOne[uint64](ctx, conn, query)
+	if err != nil && strings.Contains(err.Error(), "transaction is aborted") {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	second, err := QueryOne[uint64](ctx, conn, query)
+	return first == second, err
+}
+
+// DuckDBHasState reports whether conn has a temp object, a variable or a prepared statement.
+func DuckDBHasState(ctx context.Context, conn *sql.Conn) (bool, error) {
+	found, err := QueryOne[bool](ctx, conn, `SELECT EXISTS (FROM system.main.duckdb_tables() WHERE temporary)
+		OR EXISTS (FROM system.main.duckdb_views() WHERE temporary AND NOT internal)
+		OR EXISTS (FROM system.main.duckdb_sequences() WHERE temporary)
+		OR EXISTS (FROM system.main.duckdb_types() WHERE database_name = 'temp' AND NOT internal AND NOT starts_with(type_name, '__pivot'))
+		OR EXISTS (FROM system.main.duckdb_variables())
+		OR EXISTS (FROM system.main.duckdb_prepared_statements())`)
+	if found || err != nil {
+		return found, err
+	}
+	// This takes ten times as long as the rest.
+	return QueryOne[bool](ctx, conn, `SELECT EXISTS (FROM system.main.duckdb_functions() WHERE database_name = 'temp')`)
+}
+
+// DuckDBSettings returns the connection's own settings. A search path of one schema is left to the options.
+func DuckDBSettings(ctx context.Context, conn *sql.Conn) (map[string]string, error) {
+	return queryMap(ctx, conn, `SELECT name, value FROM system.main.duckdb_settings()
+		WHERE scope = 'LOCAL' AND name <> 'schema' AND (name <> 'search_path' OR contains(value, ','))`)
+}
+
+// DuckDBRestore gives conn those settings.
+func DuckDBRestore(ctx context.Context, conn *sql.Conn, settings map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		value := "'" + strings.ReplaceAll(settings[name], "'", "''") + "'"
+		if _, err := conn.ExecContext(ctx, "SET SESSION "+quoteName(name)+" = "+value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// DuckDBLocation returns the connection's current catalog and schema.
+func DuckDBLocation(ctx context.Context, conn *sql.Conn) (catalog, schema string, err error) {
+	err = conn.QueryRowContext(ctx, "SELECT system.main.current_database(), system.main.current_schema()").Scan(&catalog, &schema)
+	return catalog, schema, err
+}
+
+// DuckDBUse moves conn to a catalog and a schema, or fails and leaves it where it was.
+// An empty name means the default, and nil means that the client has not named one.
+func DuckDBUse(ctx context.Context, conn *sql.Conn, catalog, schema *string) (err error) {
+	nowCatalog, nowSchema, err := DuckDBLocation(ctx, conn)
+	if err != nil || schema == nil && (catalog == nil || *catalog == nowCatalog) {
+		return err
+	}
+	use := func(catalog, schema string) error {
+		_, err := conn.ExecContext(ctx, "USE "+quoteName(catalog)+"."+quoteName(schema))
+		return err
+	}
+	to, in := nowCatalog, ""
+	if schema != nil {
+		in = *schema
+	}
+	if catalog != nil {
+		to = *catalog
+	}
+	if to != "" && in != "" {
+		return use(to, in)
+	}
+	// Only DuckDB knows the defaults, so the move takes several steps, and a failure must undo them.
+	defer func() {
+		if err != nil {
+			_ = use(nowCatalog, nowSchema)
+		}
+	}()
+	if _, err = conn.ExecContext(ctx, "RESET search_path"); err == nil && to != "" {
+		_, err = conn.ExecContext(ctx, "USE "+quoteName(to))
+	}
+	if err != nil {
+		return err
+	}
+	reached, _, err := DuckDBLocation(ctx, conn)
+	switch {
+	case err == nil && to != "" && !strings.EqualFold(reached, to): // USE also takes the name of a schema.
+		return fmt.Errorf("there is no catalog %.64q", to)
+	case err == nil && in != "":
+		return use(reached, in)
+	}
+	return err
+}
+
+func quoteName(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }

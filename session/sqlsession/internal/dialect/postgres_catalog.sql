@@ -1,0 +1,82 @@
+-- For each word in $1, the stored code that a statement with that word may run. The
+-- occasion is when: it calls the word, has it after a dot, mentions it at all, or also writes.
+-- A parsed expression comes as the names in it, because turning one back into
+-- text waits for locks on its tables. Objects below 16384 are PostgreSQL's own.
+WITH asked AS (
+  SELECT word FROM unnest(string_to_array($1, chr(1))) word
+), functions AS (
+  SELECT word, p.oid, p.prosrc, p.provolatile, p.proconfig, l.lanname,
+    CASE WHEN p.oid >= 16384 THEN concat(to_jsonb(p) ->> 'prosqlbody', p.proargdefaults) END AS tree,
+    CASE WHEN p.oid >= 16384 AND p.pronargs - p.pronargdefaults <= 1
+      AND (SELECT typtype IN ('c', 'p') FROM pg_type WHERE oid = p.proargtypes[0]) THEN 'field' ELSE 'call' END AS occasion
+  FROM asked
+  JOIN pg_proc p ON p.proname = word::name AND (p.oid >= 16384 OR p.provolatile = 'v')
+  JOIN pg_language l ON l.oid = p.prolang
+), relations AS (
+  SELECT word, c.oid, c.relkind FROM asked JOIN pg_class c ON c.relname = word::name AND c.oid >= 16384
+), types (word, occasion, oid) AS (
+  SELECT word, 'mention', t.oid FROM asked JOIN pg_type t ON t.typname = word::name AND t.oid >= 16384 AND t.typtype <> 'c'
+  UNION
+  SELECT word, 'write', atttypid FROM relations r JOIN pg_attribute ON attrelid = r.oid AND atttypid >= 16384
+), trees (word, occasion, tree) AS (
+  SELECT word, occasion, tree FROM functions WHERE tree <> ''
+  UNION ALL
+  SELECT word, CASE ev_type WHEN '1' THEN 'mention' ELSE 'write' END, concat(ev_qual, ev_action)
+  FROM relations r JOIN pg_rewrite ON ev_class = r.oid
+  UNION ALL
+  SELECT word, 'mention', concat(polqual, polwithcheck) FROM relations r JOIN pg_policy ON polrelid = r.oid
+  UNION ALL
+  SELECT word, 'write', adbin::text FROM relations r JOIN pg_attrdef ON adrelid = r.oid
+  UNION ALL
+  SELECT word, 'write', conbin::text FROM relations r JOIN pg_constraint ON conrelid = r.oid
+  UNION ALL
+  SELECT word, 'write', concat(indexprs, indpred) FROM relations r JOIN pg_index ON indrelid = r.oid
+  UNION ALL
+  SELECT word, occasion, conbin::text FROM types t JOIN pg_constraint ON contypid = t.oid
+  UNION ALL
+  SELECT word, 'write', typdefaultbin::text FROM types t JOIN pg_type USING (oid)
+), links (word, occasion, target, oid) AS (
+  SELECT word, occasion, m[1], m[2]::oid FROM trees, regexp_matches(tree, '(funcid|fnoid|relid|resulttype) ([0-9]+)', 'g') m
+  UNION
+  SELECT word, 'write', 'funcid', tgfoid FROM relations r JOIN pg_trigger ON tgrelid = r.oid AND NOT tgisinternal
+  UNION
+  SELECT word, 'mention', 'funcid', evtfoid FROM asked, pg_event_trigger WHERE word IN ('create', 'alter')
+  UNION
+  SELECT word, 'write', 'relid', inhrelid FROM relations r JOIN pg_inherits ON inhparent = r.oid
+  UNION
+  SELECT word, 'write', 'relid', conrelid FROM relations r JOIN pg_constraint ON confrelid = r.oid
+  WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')
+  UNION
+  SELECT word, 'mention', 'funcid', oprcode::oid
+  FROM asked JOIN pg_operator o ON oprname = word::name AND o.oid >= 16384
+  -- An extension adds to the everyday operators for its own types, which a statement reaches through its tables.
+  WHERE NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_operator'::regclass AND objid = o.oid AND deptype = 'e')
+    OR greatest(oprleft, oprright) < 16384
+  UNION
+  SELECT word, occasion, 'funcid', castfunc FROM types t JOIN pg_cast c ON t.oid IN (castsource, casttarget) AND c.oid >= 16384
+  UNION
+  SELECT word, 'write', 'resulttype', unnest(ARRAY[typbasetype, typelem]) FROM types t JOIN pg_type USING (oid)
+  UNION
+  SELECT word, 'call', 'funcid', step
+  FROM functions f JOIN pg_aggregate ON aggfnoid = f.oid, unnest(ARRAY[aggtransfn::oid, aggfinalfn::oid]) step
+)
+SELECT word, occasion, CASE
+    WHEN oid < 16384 OR lanname IN ('c', 'internal') THEN CASE provolatile WHEN 'v' THEN 'volatile' ELSE 'compiled' END
+    WHEN lanname IN ('sql', 'plpgsql') THEN 'body'
+    ELSE 'foreign body'
+  END, CASE WHEN oid < 16384 THEN word ELSE prosrc END
+FROM functions
+UNION
+SELECT word, occasion, 'volatile', '' FROM functions WHERE tree ~ ':commandType [2-5]'
+UNION
+SELECT word, occasion, 'setting', split_part(unnest(proconfig), '=', 1) FROM functions WHERE proconfig::text LIKE '%.%=%'
+UNION
+SELECT word, 'mention', 'compiled', '' FROM relations WHERE relkind = 'f'
+UNION
+SELECT word, occasion, 'compiled', '' FROM types t JOIN pg_type USING (oid) WHERE typtype = 'b' AND typelem = 0
+UNION
+SELECT word, occasion, 'function', proname::text FROM links l JOIN pg_proc p ON p.oid = l.oid AND target IN ('funcid', 'fnoid')
+UNION
+SELECT word, occasion, 'relation', relname::text FROM links l JOIN pg_class c ON c.oid = l.oid AND target = 'relid' AND c.oid >= 16384
+UNION
+SELECT word, occasion, 'relation', typname::text FROM links l JOIN pg_type t ON t.oid = l.oid AND target = 'resulttype' AND t.oid >= 16384

@@ -1,0 +1,89 @@
+package dialect
+
+import (
+	"context"
+	"database/sql"
+	"slices"
+	"strings"
+)
+
+// SQLite is SQLite. Its views and triggers can make no state, so its catalog is read only to find recalls.
+var SQLite = &Dialect{next: nextInSQLite, read: readSQLite, readsWhole: true, Remembers: sqliteRemembers}
+
+func init() {
+	SQLite.lookUp = definitions(SQLite, `SELECT name, sql FROM sqlite_master WHERE type = 'view'`)
+}
+
+// harmlessPragmas take an argument, and change no setting of the connection.
+var harmlessPragmas = []string{
+	"application_id", "foreign_key_check", "foreign_key_list", "incremental_vacuum", "index_info", "index_list",
+	"index_xinfo", "integrity_check", "optimize", "quick_check", "table_info", "table_list", "table_xinfo",
+	"user_version", "wal_checkpoint",
+}
+
+var sqliteRecalls = map[string]Recall{"changes": LastChanges, "last_insert_rowid": LastKey, "total_changes": TotalChanges}
+
+func readSQLite(r *Reading, s statement) {
+	for len(s) > 1 && s.is(0, "explain", "query", "plan") { // SQLite obeys most pragmas as it compiles them.
+		s = s[1:]
+	}
+	// A script's own writes answer its later recalls.
+	answered := r.Effect == Writes
+	switch {
+	case s.is(0, "select", "values", "with"), changesRows(s, 0):
+	case s.is(0, "pragma"):
+		pragma := s.at(1)
+		if s.is(2, ".") {
+			pragma = s.at(3)
+		}
+		if r.Effect = Writes; s.has("=", "(") && !slices.Contains(harmlessPragmas, lower(pragma.text)) {
+			r.makes(Unseen)
+		}
+	case s.is(0, "attach", "detach"):
+		r.makes(Unseen)
+	default:
+		kind, temp := created(s, "temp")
+		if r.may(Writes, Traces); temp {
+			r.makes(Objects)
+		}
+		if r.Defines = Code; kind != "table" || !s.has("select") {
+			return
+		}
+	}
+	for i, t := range s {
+		if changesRows(s, i) {
+			r.Effect = Writes
+		}
+		if r.noteName(s, i) != Called {
+			continue
+		}
+		switch function := lower(t.text); {
+		case function == "load_extension", function == "fts3_tokenizer":
+			r.may(Writes, Unseen)
+		case s.is(i+2, ")") && (!answered || sqliteRecalls[function] == TotalChanges):
+			r.Recalls = max(r.Recalls, sqliteRecalls[function])
+		}
+	}
+}
+
+// SQLiteInTransaction reports whether conn has a transaction open.
+func SQLiteInTransaction(ctx context.Context, conn *sql.Conn) (bool, error) {
+	_, err := conn.ExecContext(ctx, "BEGIN; COMMIT") // This takes no lock.
+	if err != nil && strings.Contains(err.Error(), "within a transaction") {
+		return true, nil
+	}
+	return false, err
+}
+
+// SQLiteHasState reports whether conn has a temp object.
+func SQLiteHasState(ctx context.Context, conn *sql.Conn) (bool, error) {
+	return QueryOne[bool](ctx, conn, `SELECT EXISTS (SELECT 1 FROM sqlite_temp_master WHERE substr(name, 1, 7) <> 'sqlite_')`)
+}
+
+// sqliteRemembers goes by the counters, which are 0 until the connection writes. It takes no lock.
+func sqliteRemembers(ctx context.Context, conn *sql.Conn, recall Recall) (bool, error) {
+	if recall == LastKey {
+		return QueryOne[bool](ctx, conn, "SELECT last_insert_rowid() <> 0")
+	}
+	return QueryOne[bool](ctx, conn, "SELECT total_changes() <> 0")
+}

@@ -1,0 +1,229 @@
+package spool
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"sync"
+	"time"
+)
+
+// pipeMemory is how far a statement may run ahead of its reader.
+const pipeMemory = 1 << 20
+
+// endOfStream is the marker that ends an Arrow IPC stream. Arrow's readers stop at it, and
+// would miss an error that came after it. So a pipe holds it back until it knows the outcome.
+const endOfStream = "\xff\xff\xff\xff\x00\x00\x00\x00"
+
+// ErrStalled means that a result's reader has taken nothing for too long.
+var ErrStalled = errors.New("the client stopped reading the result")
+
+// An Error is why a pipe could not go on into the spool.
+type Error struct{ Cause error }
+
+func (e *Error) Error() string { return e.Cause.Error() }
+
+// An Urgency says how badly another call needs the connection of a statement that is writing to a pipe.
+type Urgency uint8
+
+// The urgencies.
+const (
+	None      Urgency = iota // The writer waits for the reader.
+	Preferred                // The writer goes on into the spool, and waits for the reader only at a limit.
+	Needed                   // The writer goes on into the spool, and fails at a limit.
+)
+
+// A Pipe carries a result from one goroutine that writes it to one that reads it.
+type Pipe struct {
+	patience time.Duration
+	heldBack bool // It is the writer's alone until Finish, and then the reader's.
+
+	mu      sync.Mutex
+	changed sync.Cond
+	memory  bytes.Buffer // It comes before the file.
+	file    file
+	offset  int64 // of the file's first unread byte
+	urgency Urgency
+	stalled time.Time // since when the writer has been waiting, or zero
+	end     error     // what the reader gets after the last byte; io.EOF for success
+	onBreak func(error)
+	broken  error // what both get at once
+}
+
+// NewPipe returns a pipe whose writer fails once it has waited that long for the reader.
+func (s *Spool) NewPipe(patience time.Duration) *Pipe {
+	p := &Pipe{patience: patience, file: file{spool: s}}
+	p.changed.L = &p.mu
+	return p
+}
+
+func (p *Pipe) Write(b []byte) (int, error) {
+	if p.heldBack {
+		if err := p.write([]byte(endOfStream)); err != nil {
+			return 0, err
+		}
+	}
+	if p.heldBack = string(b) == endOfStream; p.heldBack {
+		return len(b), nil
+	}
+	for rest := b; len(rest) > 0; {
+		n := min(len(rest), pipeMemory)
+		if err := p.write(rest[:n]); err != nil {
+			return len(b) - len(rest), err
+		}
+		rest = rest[n:]
+	}
+	return len(b), nil
+}
+
+func (p *Pipe) write(b []byte) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	defer func() { p.stalled = time.Time{} }()
+	for p.broken == nil {
+		if p.file.size == 0 && p.memory.Len() < pipeMemory {
+			p.memory.Write(b)
+			p.changed.Broadcast()
+			return nil
+		}
+		if p.urgency != None {
+			err := p.file.append(b)
+			if err == nil {
+				p.changed.Broadcast()
+				return nil
+			} else if p.urgency == Needed {
+				p.breakWith(&Error{err})
+				break
+			}
+		}
+		if p.stalled.IsZero() {
+			p.stalled = time.Now()
+			defer time.AfterFunc(p.patience, p.checkStall).Stop()
+		}
+		p.changed.Wait()
+	}
+	return p.broken
+}
+
+// checkStall runs when the writer has waited for its patience. Each read puts that off.
+func (p *Pipe) checkStall() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch waited := time.Since(p.stalled); {
+	case p.stalled.IsZero():
+	case waited >= p.patience:
+		p.breakWith(ErrStalled)
+	default:
+		time.AfterFunc(p.patience-waited, p.checkStall)
+	}
+}
+
+// Finish ends the result: with success if err is nil.
+func (p *Pipe) Finish(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.end = cmp.Or(err, io.EOF); err != nil {
+		p.heldBack = false
+	}
+	p.changed.Broadcast()
+}
+
+// Await waits for the first bytes, and returns the error of a result that has failed by then.
+func (p *Pipe) Await() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.memory.Len() == 0 && p.end == nil && p.broken == nil {
+		p.changed.Wait()
+	}
+	if err := cmp.Or(p.broken, p.end); err != io.EOF { //nolint:errorlint // Only Finish gives this very error.
+		return err
+	}
+	return nil
+}
+
+func (p *Pipe) Read(b []byte) (n int, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for p.broken == nil && p.memory.Len() == 0 && p.file.size == 0 && p.end == nil {
+		p.changed.Wait()
+	}
+	defer p.changed.Broadcast()
+	if !p.stalled.IsZero() {
+		p.stalled = time.Now()
+	}
+	switch {
+	case p.broken != nil:
+		return 0, p.broken
+	case p.memory.Len() > 0:
+	case p.file.size > 0:
+		n, err = p.file.f.ReadAt(b[:min(int64(len(b)), p.file.size-p.offset)], p.offset)
+		if p.offset += int64(n); p.offset == p.file.size {
+			p.file.clear()
+			p.offset = 0
+		}
+		return n, err
+	case p.heldBack:
+		p.memory.WriteString(endOfStream)
+		p.heldBack = false
+	default:
+		return 0, p.end
+	}
+	return p.memory.Read(b)
+}
+
+// Hurry says that another call is waiting for the writer's connection, and reports whether that is news.
+func (p *Pipe) Hurry(urgency Urgency) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	was := p.urgency
+	p.urgency = max(was, urgency)
+	p.changed.Broadcast()
+	return p.urgency > was
+}
+
+// OnBreak has f told when the pipe breaks, until stop is called. f must not use the pipe.
+func (p *Pipe) OnBreak(f func(error)) (stop func()) {
+	set := func(f func(error)) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.onBreak = f; f != nil && p.broken != nil {
+			f(p.broken)
+		}
+	}
+	set(f)
+	return func() { set(nil) }
+}
+
+// Stalled returns how long the writer has been waiting for the reader.
+func (p *Pipe) Stalled() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stalled.IsZero() {
+		return 0
+	}
+	return time.Since(p.stalled)
+}
+
+// Break frees what the pipe holds, and has both ends fail with err, unless they fail already.
+func (p *Pipe) Break(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.breakWith(err)
+}
+
+func (p *Pipe) breakWith(err error) {
+	p.broken, p.memory = cmp.Or(p.broken, err), bytes.Buffer{}
+	p.file.clear()
+	p.changed.Broadcast()
+	if p.onBreak != nil {
+		p.onBreak(p.broken)
+	}
+}
+
+// Broken returns why both ends fail, or nil.
+func (p *Pipe) Broken() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.broken
+}

@@ -1,0 +1,186 @@
+package sqlsession
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/spool"
+)
+
+// The ticket of a statement that has run starts with one of these. Any other is a [storedTicket].
+const (
+	rowsPrefix  = "rows-" // It is followed by the result.
+	spoolPrefix = "file-" // It is followed by the result's id in the spool.
+)
+
+var errNoRun = misconfigured("Query and Fetch need Pool.Run")
+
+// Query is for GetFlightInfo. It returns the payload of a ticket for [Pool.Fetch].
+//
+// A statement that may have an effect runs now, to its end, so it has run whether or not
+// its client fetches anything. Its result goes in the ticket if it takes up to 64 KiB.
+// Otherwise it waits in this process's spool for ten minutes, until it has been read,
+// or until its session ends. A statement that only reads runs in Fetch.
+//
+// Put no schema in the FlightInfo. With one, ADBC returns from execute before its
+// DoGet has begun, and reports a failed query as a schema that does not match.
+func (p *Pool) Query(ctx context.Context, st Statement) (ticket []byte, err error) {
+	if p.Run == nil {
+		return nil, errNoRun
+	}
+	st.plan.ID = newID()
+	l, err := p.lend(ctx, st, toQuery)
+	if err != nil {
+		return nil, err
+	}
+	if l.purpose == toPlan {
+		return l.ticket(true)
+	}
+	return l.runToEnd()
+}
+
+// runToEnd runs the loan's statement, and returns a ticket for its result.
+func (l *loan) runToEnd() (ticket []byte, err error) {
+	result, st := l.spool.NewResult(), l.st
+	defer result.Discard()
+	if err := l.run(nil, func(ctx context.Context, conn *sql.Conn) error { return l.Run(ctx, conn, st, result) }); err != nil {
+		return nil, err
+	}
+	rows, id, err := result.Keep(spool.Owner{Principal: l.who.Principal, Session: l.want.User})
+	switch {
+	case err != nil:
+		return nil, l.spoolError("the statement has run to its end, so any write in it has happened, but its rows were dropped", err)
+	case id != "":
+		return []byte(spoolPrefix + id), nil
+	}
+	return append([]byte(rowsPrefix), rows...), nil
+}
+
+func (l *loan) spoolError(what string, err error) error {
+	if limit := new(spool.LimitError); errors.As(err, &limit) {
+		return fault.OverLimit(fault.Size, "%s, because %v", what, limit)
+	}
+	l.log(l.ctx, "cannot write to the spool", err)
+	return status.Error(codes.Internal, what+", because the server cannot write to its spool; its log says why")
+}
+
+// Fetch is for DoGet. It returns what [Pool.Run] writes for a ticket from [Pool.Query].
+// The result ends with [io.EOF] only if it is whole, and its statement has succeeded.
+// It is closed when ctx ends, so closing it sooner only frees its connection sooner.
+//
+// A read streams in constant memory, on any replica unless it needs its session's pinned
+// connection. If another call needs its connection, the rest goes to the spool. Closing
+// it early leaves its transaction as it was, and a rollback of that transaction fails it.
+func (p *Pool) Fetch(ctx context.Context, ticket []byte) (io.ReadCloser, error) {
+	if rows, found := bytes.CutPrefix(ticket, []byte(rowsPrefix)); found {
+		return io.NopCloser(bytes.NewReader(rows)), nil
+	}
+	if id, found := bytes.CutPrefix(ticket, []byte(spoolPrefix)); found {
+		return p.fetchSpooled(ctx, string(id))
+	}
+	if p.Run == nil {
+		return nil, errNoRun
+	}
+	st, err := p.openTicket(ticket)
+	if err != nil {
+		return nil, err
+	}
+	l, err := p.newLoan(ctx, st, toRun)
+	if err == nil && st.plan.Session != "" && st.plan.Session != l.who.ID {
+		err = notFound(l.who, "query", "it was planned in another session")
+	}
+	if err == nil {
+		err = l.begin()
+	}
+	if p.spent.set(st.plan.once, err == nil); err != nil {
+		return nil, err
+	}
+	if st.plan.Reads || l.onlyReads() {
+		return l.stream()
+	}
+	if ticket, err = l.runToEnd(); err != nil { // It is from Ticket.
+		return nil, err
+	}
+	return p.Fetch(ctx, ticket)
+}
+
+func (p *Pool) fetchSpooled(ctx context.Context, id string) (io.ReadCloser, error) {
+	who, err := p.identify(ctx)
+	if err != nil {
+		return nil, err
+	}
+	result := p.spool.Open(id, who.Principal)
+	if result == nil {
+		return nil, status.Errorf(codes.NotFound, "the statement has run, so any write in it has happened, but its rows are gone: "+
+			"they have been read, have waited for %v, have lost their session, or are on another replica (%s)", spool.Lifetime, needsAffinity)
+	}
+	context.AfterFunc(ctx, func() { result.Close() })
+	return result, nil
+}
+
+// stream runs the loan's statement in the background, and returns its result once that has begun.
+func (l *loan) stream() (io.ReadCloser, error) {
+	patience, st, ctx := l.pinnedTimeout(), l.st, l.ctx
+	if l.place == inside || l.place == beside {
+		patience = l.transactionTimeout()
+	}
+	if l.place == inside {
+		l.releaseGuard = l.r.conn.Guard(ctx)
+	}
+	pipe := l.spool.NewPipe(patience)
+	result := &streamed{pipe, l, context.AfterFunc(ctx, func() { pipe.Break(fault.OfContext(ctx)) })}
+	go func() {
+		pipe.Finish(fault.Recover(func() error {
+			return l.run(pipe, func(ctx context.Context, conn *sql.Conn) error { return l.Run(ctx, conn, st, pipe) })
+		}))
+	}()
+	if err := pipe.Await(); err != nil {
+		result.Close()
+		return nil, result.explain(err)
+	}
+	return result, nil
+}
+
+// streamed is the result of a statement that may still be running.
+type streamed struct {
+	pipe        *spool.Pipe
+	loan        *loan // Only its pool and its context may be used.
+	stopClosing func() bool
+}
+
+var errResultClosed = status.Error(codes.Canceled, "the result was closed before its end")
+
+func (s *streamed) Read(b []byte) (int, error) {
+	n, err := s.pipe.Read(b)
+	if err != nil && err != io.EOF { //nolint:errorlint // Only this very error means success.
+		err = s.explain(err)
+	}
+	return n, err
+}
+
+func (s *streamed) explain(err error) error {
+	var failure *spool.Error
+	switch {
+	case errors.As(err, &failure):
+		return s.loan.spoolError("the rest of the result was dropped when another call needed its connection. The statement only reads", failure.Cause)
+	case errors.Is(err, spool.ErrStalled):
+		return status.Error(codes.DeadlineExceeded, "the result timed out, because its client had stopped reading it")
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF): // A reader could take it for the end of the rows.
+		return fmt.Errorf("the result is incomplete: %s", err.Error())
+	}
+	return err
+}
+
+func (s *streamed) Close() error {
+	s.stopClosing()
+	s.pipe.Break(errResultClosed)
+	return nil
+}

@@ -1,0 +1,211 @@
+package sqlsession
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/conns"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/spool"
+)
+
+// This file runs a loan's statement, and acts on what that has left in the connection.
+
+// run calls f, which runs the statement, and then ends the loan. pipe is nil unless f streams to it.
+func (l *loan) run(pipe *spool.Pipe, f func(context.Context, *sql.Conn) error) (err error) {
+	r := l.r
+	ctx, cancel := context.WithCancelCause(l.ctx)
+	defer cancel(nil)
+	now := &running{cancel: cancel, pipe: pipe, user: l.want.User, conn: r.conn, done: make(chan struct{})}
+	if l.place == inside {
+		now.transaction = r.tx.id
+	}
+	if pipe != nil {
+		now.origin = originOf(l.ctx, l.who.Principal)
+		defer context.AfterFunc(ctx, func() { pipe.Break(fault.OfContext(ctx)) })()
+		defer pipe.OnBreak(cancel)()
+	}
+	defer close(now.done)
+	defer l.unlock()
+	defer r.running.Store(nil)
+	// An order or a waiting call that came before this line has not seen the statement.
+	if r.running.Store(now); pipe != nil && r.waiting.Load() > 0 {
+		pipe.Hurry(spool.Needed)
+	}
+	if l.obey(); r.conn == nil || l.place == inside && (r.tx == nil || r.tx.state == lost) {
+		return cmp.Or(l.loss(), pinLost("the statement was not run, because its connection had been ended"))
+	}
+	returned := false
+	defer func() {
+		if !returned { // f has panicked, so nothing is known of the connection.
+			l.loseConnection(brokenConnection)
+		}
+	}()
+	err = l.attempt(ctx, f)
+	returned = true
+	outcome := conns.Succeeded
+	if err != nil {
+		outcome = conns.Errored
+	}
+	// A result that its client has abandoned must not cost that client its transaction.
+	if abandoned := err != nil && (ctx.Err() != nil || pipe != nil && pipe.Broken() != nil); l.releaseGuard != nil {
+		keep := l.place == inside && !abandoned
+		if l.releaseGuard(keep); !keep {
+			outcome = conns.Unreported
+		}
+		l.releaseGuard = nil
+	}
+	if err != nil && ctx.Err() != nil && !l.reading.Commits {
+		err = fault.OfContext(ctx)
+	}
+	return l.observe(outcome, err, pipe != nil && errors.Is(pipe.Broken(), spool.ErrStalled))
+}
+
+// commitGrace is how long a COMMIT goes on after its call has ended.
+const commitGrace = 5 * time.Second
+
+// attempt runs f. A statement that ends a transaction outlasts its call for a moment,
+// so that its outcome is known, and it has a deadline of its own.
+func (l *loan) attempt(ctx context.Context, f func(context.Context, *sql.Conn) error) error {
+	c := l.r.conn
+	if l.onlyEnds() {
+		ending, cancel := context.WithTimeout(context.WithoutCancel(ctx), max(l.transactionTimeout(), 2*commitGrace))
+		defer cancel()
+		defer context.AfterFunc(ctx, func() { time.AfterFunc(commitGrace, cancel) })()
+		ctx = ending
+	}
+	return c.Run(ctx, func(ctx context.Context) error { return f(ctx, c.SQL) })
+}
+
+// observe finds what the statement has left, and has the session keep it. answer is the statement's own error,
+// which observe returns if there is one. What cannot be kept is rolled back or closed, with an error.
+func (l *loan) observe(outcome conns.Outcome, answer error, stalled bool) error {
+	r := l.r
+	if l.place == inside && !stalled {
+		if r.tx.used = time.Now(); l.ctx.Err() == nil {
+			delete(r.tx.unrun, l.st.plan.once)
+		}
+	}
+	undone, err := r.conn.Observe(l.ctx, &l.reading, outcome)
+	if err != nil {
+		return l.observeBroken(answer)
+	}
+	if err := l.keepTransaction(undone); err != nil {
+		return cmp.Or(answer, err)
+	}
+	// The answer to a COMMIT is the database's, whatever becomes of the rest.
+	if err := l.keepRest(outcome); err != nil && !l.reading.OnlyControls() {
+		return cmp.Or(answer, err)
+	}
+	return answer
+}
+
+// keepTransaction brings the reservation's transaction into line with its connection's.
+func (l *loan) keepTransaction(undone bool) error {
+	r := l.r
+	switch status := r.conn.Transaction; {
+	case status == conns.Idle && r.tx == nil, status == conns.Idle && r.tx.state == pending && r.tx.begunBy == byFlightSQL:
+	case status == conns.Idle && undone && l.reading.Ends:
+		r.tx.markLost("the statement that was to end it failed")
+	case status == conns.Idle && undone:
+		r.tx.markLost("the database rolled it back when a statement failed")
+	case status == conns.Idle:
+		l.forgetTransaction()
+	case r.tx == nil && l.role != owner:
+		l.loseConnection(brokenConnection)
+		return l.cannotKeep("left a transaction open, which was rolled back")
+	default:
+		if r.tx == nil {
+			if err := l.pinSQLTransaction(); err != nil {
+				l.loseConnection(brokenConnection)
+				return err
+			}
+		}
+		if r.tx.state == pending {
+			r.tx.used = time.Now()
+		}
+		if r.tx.state = open; status == conns.Failed {
+			r.tx.state = failed
+		}
+	}
+	return nil
+}
+
+// keepRest stores in the session what it can carry, and pins the connection for whatever else it holds.
+func (l *loan) keepRest(outcome conns.Outcome) error {
+	r, c := l.r, l.r.conn
+	const gone = "ran, and left temp objects, locks or settings, which "
+	switch l.storeChanges(); {
+	case l.role != owner && c.Transaction != conns.Idle:
+		if r.rest != held && l.reading.Leaves >= dialect.Settings && outcome != conns.Errored && c.SeemsToHold(l.ctx) {
+			return l.cannotKeep(gone + "will end with its transaction")
+		}
+	case c.Holds() == conns.Nothing || r.pinned:
+	case l.role == stranger && c.Holds() == conns.Unknown: // An error would follow every statement.
+	case l.role == stranger:
+		return l.cannotKeep(gone + "are now gone")
+	default:
+		if err := l.pinRest(); err != nil {
+			r.rest = held
+			l.loseConnection("the session could not record them")
+			return err
+		}
+	}
+	return nil
+}
+
+// observeBroken is observe for a connection that has died.
+func (l *loan) observeBroken(answer error) error {
+	r, reading := l.r, &l.reading
+	ended := reading.Ends && !reading.Opens && (answer == nil || reading.Command == dialect.Rollback || reading.Command == dialect.Commit && isAnswer(answer))
+	unknown := reading.Commits && reading.Ends && answer != nil && !isAnswer(answer) && !errors.Is(answer, driver.ErrBadConn)
+	why := brokenConnection
+	if unknown {
+		why = "the database did not answer its COMMIT. Whether it was committed is unknown"
+	}
+	if l.loseConnection(why); ended {
+		l.forgetTransaction()
+	} else if r.tx != nil && r.tx.begunBy == bySQL {
+		r.tx.markLost(why)
+	}
+	switch {
+	case unknown:
+		return status.Errorf(codes.Unknown, "the outcome of the commit is unknown, because the database did not answer it; "+
+			"check whether it was stored before running the transaction again (%v)", answer)
+	case reading.Command == dialect.Rollback:
+		return nil
+	case answer != nil || ended:
+		return answer
+	case r.tx != nil && r.tx.state == lost:
+		return l.explain(transactionIsLost)
+	case reading.Leaves >= dialect.Settings:
+		return pinLost("the statement ran, and what it left in its connection is lost, because %s", why)
+	}
+	return nil
+}
+
+// isAnswer reports whether err is the database's answer to a statement, and not news of the connection's end.
+func isAnswer(err error) bool {
+	code := dialect.SQLState(err)
+	return code != "" && !strings.HasPrefix(code, "08") && !strings.HasPrefix(code, "57P")
+}
+
+// loss returns an error if the client believes in anything that is gone.
+func (l *loan) loss() error {
+	switch s := l.state(); {
+	case s.rest == restLost:
+		return l.explain(stateIsLost)
+	case s.tx == lost:
+		return l.explain(transactionIsLost)
+	}
+	return nil
+}
