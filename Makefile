@@ -40,7 +40,7 @@ interop:
 bench:
 	$(V18) run ./bench $(BENCHFLAGS)
 	go run ./internal/testkit/storebench
-	go test -run '^$$' -bench ShortQuery -benchtime 61x ./examples/postgres
+	go test -run '^$$' -bench Query -benchtime 41x ./examples/postgres
 
 soak:
 	go run ./internal/testkit/soak -for $(SOAKTIME)

@@ -21,7 +21,7 @@ import (
 type serveFlags struct {
 	listen, mode, keyFile, store, carrier, start, onLoss string
 	tlsCert, tlsKey, dataLocation, importUntil           string
-	idle, lifetime, unclaimed, transaction               time.Duration
+	idle, lifetime, unclaimed, transaction, disconnect   time.Duration
 	maxSessions, maxConnections                          int
 	users                                                []string
 	verbose                                              bool
@@ -46,6 +46,7 @@ func newServeCommand() *cobra.Command {
 	flags.IntVar(&f.maxSessions, "max-sessions", 0, "refuse new sessions beyond this many (default 1000000 in memory, else no cap)")
 	flags.IntVar(&f.maxConnections, "max-connections", 0, "cap of SQLite connections (default an eighth of the limit of open files, up to 1000)")
 	flags.DurationVar(&f.transaction, "transaction-timeout", 5*time.Minute, "roll back a transaction that has been idle for this long")
+	flags.DurationVar(&f.disconnect, "disconnect-timeout", 0, "free the transaction and temp tables of a client that has been disconnected for this long; not for use behind an HTTP/2 proxy")
 	flags.StringVar(&f.store, "store", "memory", "memory, or a redis:// or postgres:// `URL`, which in stateless mode holds revocations")
 	flags.StringVar(&f.carrier, "carrier", "cookie", "cookie or bearer")
 	flags.StringVar(&f.start, "start", "write", "start a session at its first write, also at handshake, or also at any unary call")
@@ -129,6 +130,8 @@ func (f *serveFlags) config() (cfg sqlserver.Config, err error) {
 	check(!cfg.Stateless || !cfg.Bearer, "--carrier bearer needs --mode stateful: a stateless token changes with every write, and clients keep their first bearer token")
 	check(!cfg.Stateless || f.keyFile != "", "--mode stateless needs --key-file; make one with `flightsession keygen > session.keys`")
 	cfg.MaxConnections, cfg.TransactionTimeout = f.maxConnections, f.transaction
+	cfg.DisconnectTimeout = f.disconnect
+	check(f.disconnect >= 0, "--disconnect-timeout is negative")
 	check(f.maxConnections >= 0, "--max-connections is negative")
 	check(f.transaction >= time.Second, "--transaction-timeout is %v; use 1s or more", f.transaction)
 	check(f.maxSessions >= 0, "--max-sessions is negative")

@@ -12,7 +12,7 @@ import (
 	"github.com/apache/arrow/go/v16/arrow"
 	"github.com/apache/arrow/go/v16/arrow/array"
 	"github.com/apache/arrow/go/v16/arrow/flight"
-	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
+	"github.com/apache/arrow/go/v16/arrow/ipc"
 	"github.com/apache/arrow/go/v16/arrow/memory"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -62,19 +62,11 @@ func describe(ctx context.Context, conn *sql.Conn, query string) (columns, param
 	return schemaOf(description.Fields), arrow.NewSchema(fields, nil), nil
 }
 
-func newFlightInfo(desc *flight.FlightDescriptor, columns *arrow.Schema, payload []byte) (*flight.FlightInfo, error) {
-	ticket, err := flightsql.CreateStatementQueryTicket(payload)
-	return &flight.FlightInfo{
-		FlightDescriptor: desc, Schema: flight.SerializeSchema(columns, memory.DefaultAllocator), TotalRecords: -1, TotalBytes: -1,
-		Endpoint: []*flight.FlightEndpoint{{Ticket: &flight.Ticket{Ticket: ticket}}},
-	}, err
-}
-
-// stream runs st and sends its rows. It calls done before the result ends, and reports its error.
-func stream(ctx context.Context, conn *sql.Conn, st sqlsession.Statement, done func() error) (*arrow.Schema, <-chan flight.StreamChunk, error) {
+// run runs a statement, and writes its rows as an Arrow stream.
+func run(ctx context.Context, conn *sql.Conn, st sqlsession.Statement, w io.Writer) error {
 	pg, err := native(conn)
 	if err != nil {
-		return nil, nil, cmp.Or(done(), err)
+		return err
 	}
 	parameters := make([][]byte, len(st.Arguments))
 	for i, argument := range st.Arguments {
@@ -84,33 +76,38 @@ func stream(ctx context.Context, conn *sql.Conn, st sqlsession.Statement, done f
 	}
 	rows := pg.ExecParams(ctx, st.SQL, parameters, nil, nil, nil)
 	batch := array.NewRecordBuilder(memory.DefaultAllocator, schemaOf(rows.FieldDescriptions()))
-	chunks := make(chan flight.StreamChunk)
-	send := func(chunk flight.StreamChunk) {
-		select {
-		case chunks <- chunk:
-		case <-ctx.Done(): // The call fails with the cause.
+	out, size := ipc.NewWriter(w, ipc.WithSchema(batch.Schema())), 0
+	for err == nil && rows.NextRow() {
+		for i, text := range rows.Values() {
+			err, size = cmp.Or(err, appendValue(batch.Field(i), text)), size+8+len(text)
+		}
+		if size > 256<<10 && err == nil {
+			err, size = out.Write(batch.NewRecord()), 0
 		}
 	}
-	go func() {
-		defer close(chunks)
-		var err error
-		for size := 0; err == nil && ctx.Err() == nil && rows.NextRow(); {
-			for i, text := range rows.Values() {
-				err, size = cmp.Or(err, appendValue(batch.Field(i), text)), size+8+len(text)
-			}
-			if size > 256<<10 && err == nil {
-				send(flight.StreamChunk{Data: batch.NewRecord()})
-				size = 0
-			}
-		}
-		_, failed := rows.Close()
-		if err = cmp.Or(err, failed, done()); err != nil {
-			send(flight.StreamChunk{Err: err})
-		} else if last := batch.NewRecord(); last.NumRows() > 0 {
-			send(flight.StreamChunk{Data: last})
-		}
-	}()
-	return batch.Schema(), chunks, nil
+	if _, failed := rows.Close(); err != nil || failed != nil {
+		return cmp.Or(err, failed)
+	}
+	if size > 0 {
+		err = out.Write(batch.NewRecord())
+	}
+	return cmp.Or(err, out.Close())
+}
+
+// send copies an Arrow stream to a DoGet's client.
+func send(stream flight.FlightService_DoGetServer, result io.Reader) error {
+	in, err := ipc.NewReader(result)
+	if err != nil {
+		return err
+	}
+	out := flight.NewRecordWriter(stream, ipc.WithSchema(in.Schema()))
+	for err == nil && in.Next() {
+		err = out.Write(in.Record())
+	}
+	if err = cmp.Or(err, in.Err()); err != nil {
+		return err
+	}
+	return out.Close()
 }
 
 func appendValue(column array.Builder, text []byte) error {
@@ -124,7 +121,7 @@ func appendValue(column array.Builder, text []byte) error {
 	return nil
 }
 
-// readParameters returns each row of a DoPut as text, or one empty row if there are no parameters.
+// readParameters returns each row of a DoPut as text, or one empty row if it has no columns.
 func readParameters(in flight.MessageReader) (rows [][]any, err error) {
 	for in.Next() {
 		for r := range int(in.Record().NumRows()) {
@@ -141,7 +138,7 @@ func readParameters(in flight.MessageReader) (rows [][]any, err error) {
 	}
 	if err := in.Err(); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
-	} else if rows == nil {
+	} else if rows == nil && (err != nil || in.Schema() == nil || in.Schema().NumFields() == 0) {
 		rows = [][]any{nil}
 	}
 	return rows, nil

@@ -1,105 +1,68 @@
 package main
 
 import (
-	"context"
 	"database/sql"
+	"flag"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/apache/arrow/go/v16/arrow"
-	"github.com/apache/arrow/go/v16/arrow/flight"
-	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
-
-	sessionsql "github.com/flightsession/flightsession/flightsql"
 	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/internal/testkit/testserver"
-	"github.com/flightsession/flightsession/session"
-	"github.com/flightsession/flightsession/session/sqlsession"
 )
 
-// dedicated is the example's query handlers on a connection that each session keeps.
-type dedicated struct {
-	flightsql.BaseServer
-	connections *session.Resource[*sql.Conn]
-}
+var against = flag.String("against", "", "`path` of another build of this example, to compare with in place of a dedicated pool")
 
-func (d *dedicated) GetFlightInfoStatement(ctx context.Context, cmd flightsql.StatementQuery, desc *flight.FlightDescriptor) (*flight.FlightInfo, error) {
-	conn, release, err := d.connections.Acquire(ctx)
-	if err != nil {
-		return nil, err
-	}
-	defer release()
-	columns, _, err := describe(ctx, conn, cmd.GetQuery())
-	if err != nil {
-		return nil, err
-	}
-	return newFlightInfo(desc, columns, []byte(cmd.GetQuery()))
-}
-
-func (d *dedicated) DoGetStatement(ctx context.Context, ticket flightsql.StatementQueryTicket) (*arrow.Schema, <-chan flight.StreamChunk, error) {
-	conn, release, err := d.connections.Acquire(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	return stream(ctx, conn, sqlsession.Statement{SQL: string(ticket.GetStatementHandle())}, func() error { release(); return nil })
-}
-
-// listen serves handlers on loopback until the benchmark ends.
-func listen(b *testing.B, handlers flightsql.Server, cfg sessionsql.Config) *ft.Server {
-	manager := ft.Must(session.NewStateful(session.NewMemoryStore(), session.Config{}))
-	server := flight.NewServerWithMiddleware([]flight.ServerMiddleware{ft.Must(sessionsql.Server(manager, cfg))})
-	server.RegisterFlightService(flightsql.NewFlightServer(handlers))
-	ft.OK(b, server.Init("127.0.0.1:0"))
-	go server.Serve() //nolint:errcheck // The queries would fail too.
-	b.Cleanup(func() { ft.OK(b, manager.Stop(server.Shutdown, time.Second)) })
-	return ft.At(b, server.Addr().String())
-}
-
-// BenchmarkShortQuery times whole queries, each a GetFlightInfo and a DoGet of
-// one row by its key, from one client at a time. Each round gives the dedicated
-// server and the pooled one a block of queries, in alternating order. The result
-// is the median of the rounds' ratios.
+// BenchmarkQuery times whole queries, each a GetFlightInfo and a DoGet, from one client at
+// a time. Each round gives the example with one shared connection, and a baseline, a block of
+// queries in alternating order. The result is the median of the rounds' ratios.
 //
-// In "same-session" the pool's connection stays with one session. In
-// "hand-over" two sessions take turns on one connection, so every query pays
-// for a reset and for its options.
-func BenchmarkShortQuery(b *testing.B) {
-	const block = 100
-	url := testserver.Postgres(b).URL
-	db := ft.Must(newPool(url, 0)).DB
+// The baseline is the example with -dedicated. In "stays" the connection stays with one session.
+// In "changes-hands" two sessions take turns, so every query pays for a reset and for its options.
+// A query that is not plain calls a function of the user's, so the pool asks what it has left.
+func BenchmarkQuery(b *testing.B) {
+	url, program := testserver.Postgres(b).URL, testserver.Build(b, ".")
+	db := ft.Must(sql.Open("pgx", url))
 	defer db.Close()
-	schemas := []string{"one", "two"}
-	for _, schema := range schemas {
+	for _, schema := range []string{"one", "two"} {
 		ft.Must(db.Exec("CREATE SCHEMA " + schema + " CREATE TABLE orders (id int PRIMARY KEY, item text);" +
 			"INSERT INTO " + schema + ".orders SELECT generate_series(1, 1000), '" + schema + "'"))
 	}
-	for sessions, name := range []string{"same-session", "hand-over"} {
-		b.Run(name, func(b *testing.B) {
-			pool := ft.Must(newPool(url, 1))
-			b.Cleanup(func() { pool.Close() })
-			connections := &session.Resource[*sql.Conn]{
-				Open: db.Conn, Apply: apply,
-				Close: func(_ context.Context, conn *sql.Conn, _ session.Reason) error { return conn.Close() },
+	ft.Must(db.Exec("CREATE FUNCTION public.middle() RETURNS int STABLE LANGUAGE plpgsql AS 'BEGIN RETURN 500; END'"))
+	const plain, notPlain = "SELECT item FROM orders WHERE id = 500", "SELECT item FROM orders WHERE id = public.middle()"
+	for _, row := range []struct {
+		name, query string
+		schemas     []string
+		block       int
+	}{
+		{"plain/stays", plain, []string{"one"}, 100},
+		{"plain/changes-hands", plain, []string{"one", "two"}, 100},
+		{"not-plain/stays", notPlain, []string{"one"}, 30},
+		{"not-plain/changes-hands", notPlain, []string{"one", "one"}, 30},
+		{"long-read", "SELECT id, item FROM orders, generate_series(1, 300)", []string{"one"}, 1},
+	} {
+		b.Run(row.name, func(b *testing.B) {
+			baseline := []string{program, "-dedicated"}
+			if *against != "" {
+				baseline = []string{*against, "-max-connections=1"}
 			}
 			var clients [2][]ft.Client
-			for side, server := range []*ft.Server{
-				listen(b, &dedicated{connections: connections}, sessionsql.Config{Engine: connections}),
-				listen(b, newService(pool), sessionsql.Config{Engine: pool}),
-			} {
-				for _, schema := range schemas[:sessions+1] {
-					c := server.Client()
+			for side, command := range [][]string{baseline, {program, "-max-connections=1"}} {
+				addr := testserver.FreeAddr(b)
+				testserver.Serve(b, addr, command[0], command[1], "-listen", addr, "-db", url)
+				for _, schema := range row.schemas {
+					c := ft.At(b, addr).Client()
 					c.Set("schema", schema)
 					clients[side] = append(clients[side], c)
 				}
 			}
 			measure := func(side int) (microseconds float64) {
 				start := time.Now()
-				for i := range block {
-					n := i % len(clients[side])
-					ft.Equal(b, ft.Must(firstValue(b.Context(), clients[side][n], "SELECT item FROM orders WHERE id = 500")), schemas[n])
+				for i := range row.block {
+					n := i % len(row.schemas)
+					ft.Equal(b, ft.Must(lastValue(b.Context(), clients[side][n], row.query)), row.schemas[n])
 				}
-				return time.Since(start).Seconds() * 1e6 / block
+				return time.Since(start).Seconds() * 1e6 / float64(row.block)
 			}
 			measure(0) // to warm up
 			measure(1)
@@ -112,7 +75,7 @@ func BenchmarkShortQuery(b *testing.B) {
 				ratios = append(ratios, times[1][round]/times[0][round])
 			}
 			b.ReportMetric(0, "ns/op")
-			for unit, values := range map[string][]float64{"µs-dedicated": times[0], "µs-pooled": times[1], "pooled/dedicated": ratios} {
+			for unit, values := range map[string][]float64{"µs-baseline": times[0], "µs-shared": times[1], "shared/baseline": ratios} {
 				slices.Sort(values)
 				b.ReportMetric(values[len(values)/2], unit)
 			}

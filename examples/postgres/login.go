@@ -8,7 +8,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -18,29 +17,31 @@ import (
 
 // A login trades a password for a bearer token, and an ageing token for a new one.
 type login struct {
-	users    []string // each NAME:PASSWORD; with none, anyone may call
-	lifetime time.Duration
-	key      string
+	passwords map[string]string // by user; with none, anyone may call
+	lifetime  time.Duration
+	key       string
 }
 
+// newLogin takes a list such as "ada:secret bob:other".
 func newLogin(users string, lifetime time.Duration) *login {
-	return &login{strings.Fields(users), lifetime, rand.Text()}
+	l := &login{map[string]string{}, lifetime, rand.Text()}
+	for _, pair := range strings.Fields(users) {
+		user, password, _ := strings.Cut(pair, ":")
+		l.passwords[user] = password
+	}
+	return l
 }
 
-// docs:begin postgres-login
 // principal names the caller. A session belongs to that name, and so outlives each token.
 func (l *login) principal(ctx context.Context) (user string, err error) {
-	if len(l.users) == 0 {
-		return "", nil
-	}
 	var expires int64
 	switch scheme, proof, _ := strings.Cut(strings.Join(metadata.ValueFromIncomingContext(ctx, "authorization"), ""), " "); scheme {
 	case "Basic":
 		pair, _ := base64.RawStdEncoding.DecodeString(strings.TrimRight(proof, "="))
-		if !slices.ContainsFunc(l.users, func(known string) bool { return hmac.Equal([]byte(known), pair) }) {
+		user, _, _ = strings.Cut(string(pair), ":")
+		if password, known := l.passwords[user]; !known || !hmac.Equal([]byte(user+":"+password), pair) {
 			return "", errors.New("the user name or password is wrong")
 		}
-		user, _, _ = strings.Cut(string(pair), ":")
 	default:
 		_, _ = fmt.Sscanf(proof, "%x.%d.", &user, &expires) // If it fails, so does the comparison.
 		if !hmac.Equal([]byte(proof), []byte(l.token(user, expires))) || time.Now().UnixMilli() >= expires {
@@ -52,8 +53,6 @@ func (l *login) principal(ctx context.Context) (user string, err error) {
 	}
 	return user, err
 }
-
-// docs:end
 
 func (l *login) token(user string, expires int64) string {
 	claim, mac := fmt.Sprintf("%x.%d.", user, expires), hmac.New(sha256.New, []byte(l.key))

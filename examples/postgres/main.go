@@ -1,10 +1,11 @@
 // Command postgres is a Flight SQL server in front of PostgreSQL, in which many
-// sessions share a few connections. docs/databases.md explains it step by step.
+// sessions share a few connections. docs/postgres.md explains it.
 package main
 
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"flag"
 	"fmt"
@@ -15,10 +16,7 @@ import (
 	"time"
 
 	"github.com/apache/arrow/go/v16/arrow/flight"
-	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgconn/ctxwatch"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	sessionsql "github.com/flightsession/flightsession/flightsql"
@@ -31,30 +29,51 @@ func main() {
 	addr := flag.String("listen", "127.0.0.1:31337", "`address` to listen on")
 	url := flag.String("db", "", "`URL` of the database; the PG environment variables fill in what it lacks")
 	maxConnections := flag.Int("max-connections", 20, "the most connections to the database")
+	maxPerUser := flag.Int("max-per-user", 0, "the most connections that one user may have; 0 for no cap")
+	dedicated := flag.Bool("dedicated", false, "give each session one connection for its whole life")
+	lifetime := flag.Duration("connection-lifetime", time.Hour, "replace a connection that is this old, once it holds nothing")
+	disconnect := flag.Duration("disconnect-timeout", 0, "free what a client holds once it has been disconnected for this long; 0 for never")
+	loginAsUser := flag.Bool("login-as-user", false, "connect as the role that has the Flight user's name, with that user's password")
 	tokenLifetime := flag.Duration("token-lifetime", 15*time.Minute, "how long a bearer token works, if FLIGHT_USERS is set")
 	flag.Parse()
-	pool, err := newPool(*url, *maxConnections)
-	if err == nil {
-		err = serve(*addr, pool, newLogin(os.Getenv("FLIGHT_USERS"), *tokenLifetime))
-	}
+	users := newLogin(os.Getenv("FLIGHT_USERS"), *tokenLifetime)
+	config, err := parseURL(*url)
 	if err != nil {
+		log.Fatal(err)
+	}
+	pool := newPool(config)
+	pool.Max, pool.MaxPerPrincipal, pool.Dedicated, pool.ConnectionLifetime = *maxConnections, *maxPerUser, *dedicated, *lifetime
+	if *loginAsUser && len(users.passwords) == 0 {
+		log.Fatal("-login-as-user needs FLIGHT_USERS")
+	} else if *loginAsUser {
+		// docs:begin postgres-roles
+		pool.Connector = func(_ context.Context, user string) (driver.Connector, error) {
+			own := config.Copy()
+			own.User, own.Password = user, users.passwords[user]
+			return stdlib.GetConnector(*own), nil
+		}
+		// docs:end
+	}
+	if err := serve(*addr, pool, users, *disconnect); err != nil {
 		log.Fatal(err)
 	}
 }
 
 // docs:begin postgres-pool
-func newPool(url string, maxConnections int) (*sqlsession.Pool, error) {
+func parseURL(url string) (*pgx.ConnConfig, error) {
 	config, err := pgx.ParseConfig(url)
 	if err != nil {
 		return nil, err
 	}
 	// One text can have different columns in each schema, so pgx must cache no statements.
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	// A cancelled call cancels its query, and leaves its connection open.
-	config.BuildContextWatcherHandler = func(conn *pgconn.PgConn) ctxwatch.Handler {
-		return &pgconn.CancelRequestContextWatcherHandler{Conn: conn, DeadlineDelay: 5 * time.Second}
-	}
-	return &sqlsession.Pool{DB: stdlib.OpenDB(*config), Engine: sqlsession.PostgreSQL(), Apply: apply, Max: maxConnections}, nil
+	// Arrow's text is UTF-8, whatever the database's is.
+	config.RuntimeParams["client_encoding"] = "UTF8"
+	return config, nil
+}
+
+func newPool(config *pgx.ConnConfig) *sqlsession.Pool {
+	return &sqlsession.Pool{DB: stdlib.OpenDB(*config), Engine: sqlsession.PostgreSQL(), Apply: apply, Run: run, CarrySettings: true}
 }
 
 func apply(ctx context.Context, conn *sql.Conn, name string, v session.Value) (err error) {
@@ -68,9 +87,12 @@ func apply(ctx context.Context, conn *sql.Conn, name string, v session.Value) (e
 
 // docs:end
 
-func serve(addr string, pool *sqlsession.Pool, users *login) error {
-	// docs:begin postgres-sessions
-	manager, err := session.NewStateful(session.NewMemoryStore(), session.Config{Principal: users.principal})
+func serve(addr string, pool *sqlsession.Pool, users *login, disconnectTimeout time.Duration) error {
+	var cfg session.Config
+	if len(users.passwords) > 0 {
+		cfg.Principal = users.principal
+	}
+	manager, err := session.NewStateful(session.NewMemoryStore(), cfg)
 	if err != nil {
 		return err
 	}
@@ -83,13 +105,11 @@ func serve(addr string, pool *sqlsession.Pool, users *login) error {
 	if err != nil {
 		return err
 	}
-	server := flight.NewServerWithMiddleware([]flight.ServerMiddleware{sessions})
-	server.RegisterFlightService(flightsql.NewFlightServer(newService(pool)))
-	// docs:end
+	server := flight.NewServerWithMiddleware([]flight.ServerMiddleware{sessions}, middleware.DisconnectTimeout(manager, disconnectTimeout))
+	server.RegisterFlightService(newFlightServer(pool))
 	if err := server.Init(addr); err != nil {
 		return err
 	}
-	// docs:begin postgres-stop
 	stopping, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	fmt.Println("Server listening on", server.Addr())
@@ -100,5 +120,4 @@ func serve(addr string, pool *sqlsession.Pool, users *login) error {
 	case <-stopping.Done():
 	}
 	return errors.Join(err, manager.Stop(server.Shutdown, 5*time.Second), pool.Close())
-	// docs:end
 }

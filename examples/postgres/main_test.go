@@ -29,8 +29,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// firstValue runs a query, and returns its first value.
-func firstValue(ctx context.Context, c flight.Client, query string) (value string, err error) {
+// lastValue runs a query, and returns the value of its last column in the first row of its last batch.
+func lastValue(ctx context.Context, c flight.Client, query string) (value string, err error) {
 	client := flightsql.Client{Client: c, Alloc: memory.DefaultAllocator}
 	info, err := client.Execute(ctx, query)
 	if err != nil {
@@ -42,7 +42,7 @@ func firstValue(ctx context.Context, c flight.Client, query string) (value strin
 	}
 	defer rows.Release()
 	for rows.Next() {
-		value = strings.Clone(rows.Record().Column(0).ValueStr(0))
+		value = strings.Clone(rows.Record().Column(int(rows.Record().NumCols()) - 1).ValueStr(0))
 	}
 	return value, rows.Err()
 }
@@ -63,7 +63,7 @@ func TestASessionOutlivesItsTokensAndEndsWithTheServer(t *testing.T) {
 	}
 	wantRefusal := func(c ft.Client, code codes.Code) {
 		t.Helper()
-		_, err := firstValue(c.Ctx, c, "SELECT 1")
+		_, err := lastValue(c.Ctx, c, "SELECT 1")
 		ft.WantCode(t, err, code)
 	}
 	for _, credentials := range []string{"", "Basic YWRhOmE=", "Bearer ", fmt.Sprintf("Bearer %x.%d.00", "ada", time.Now().Add(time.Hour).UnixMilli())} {
@@ -72,7 +72,7 @@ func TestASessionOutlivesItsTokensAndEndsWithTheServer(t *testing.T) {
 
 	first := login("ada", "a:b")
 	first.Set("schema", "mine")
-	ft.Must(firstValue(first.Ctx, first, "CREATE TEMP TABLE kept AS SELECT 1"))
+	ft.Must(lastValue(first.Ctx, first, "CREATE TEMP TABLE kept AS SELECT 1"))
 	var refreshed ft.Client
 	ft.Eventually(t, "a new token", func() bool {
 		_, reply := first.TrySet(nil)
@@ -81,10 +81,10 @@ func TestASessionOutlivesItsTokensAndEndsWithTheServer(t *testing.T) {
 		return len(reply.Header["authorization"]) > 0
 	})
 	const state = "SELECT current_setting('search_path') FROM kept"
-	ft.Equal(t, ft.Must(firstValue(refreshed.Ctx, c, state)), "mine")
+	ft.Equal(t, ft.Must(lastValue(refreshed.Ctx, c, state)), "mine")
 	ft.Eventually(t, "the first token expires", func() bool { _, reply := first.TrySet(nil); return reply.Err != nil })
 	wantRefusal(first, codes.Unauthenticated)
-	ft.Equal(t, ft.Must(firstValue(login("ada", "a:b").Ctx, c, state)), "mine")
+	ft.Equal(t, ft.Must(lastValue(login("ada", "a:b").Ctx, c, state)), "mine")
 
 	// Ada's cookie is of no use to Bob, whose queries are refused until he sets options.
 	for range 2 {

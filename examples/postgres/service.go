@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/apache/arrow/go/v16/arrow"
 	"github.com/apache/arrow/go/v16/arrow/flight"
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
 	"github.com/apache/arrow/go/v16/arrow/memory"
@@ -19,14 +18,19 @@ type service struct {
 	pool *sqlsession.Pool
 }
 
-func newService(pool *sqlsession.Pool) *service {
+// A flightServer is Arrow's Flight SQL server, with a DoGet of its own for results.
+type flightServer struct {
+	flight.FlightServer
+	pool *sqlsession.Pool
+}
+
+func newFlightServer(pool *sqlsession.Pool) flight.FlightServer {
 	s := &service{flightsql.BaseServer{Alloc: memory.DefaultAllocator}, pool}
 	// ADBC begins no transaction unless it reads this. The value is of a valid type.
 	_ = s.RegisterSqlInfo(flightsql.SqlInfoFlightSqlServerTransaction, int32(flightsql.SqlTransactionTransaction))
-	return s
+	return flightServer{flightsql.NewFlightServer(s), pool}
 }
 
-// docs:begin postgres-update
 func (s *service) DoPutCommandStatementUpdate(ctx context.Context, cmd flightsql.StatementUpdate) (int64, error) {
 	return s.pool.Exec(ctx, sqlsession.Statement{SQL: cmd.GetQuery(), Transaction: cmd.GetTransactionId()})
 }
@@ -39,58 +43,40 @@ func (s *service) EndTransaction(ctx context.Context, req flightsql.ActionEndTra
 	return s.pool.End(ctx, req.GetTransactionId(), req.GetAction() == flightsql.EndTransactionCommit)
 }
 
-// docs:end
-
-// docs:begin postgres-query
 func (s *service) GetFlightInfoStatement(ctx context.Context, cmd flightsql.StatementQuery, desc *flight.FlightDescriptor) (*flight.FlightInfo, error) {
 	return s.flightInfo(ctx, sqlsession.Statement{SQL: cmd.GetQuery(), Transaction: cmd.GetTransactionId()}, desc)
 }
 
 func (s *service) flightInfo(ctx context.Context, st sqlsession.Statement, desc *flight.FlightDescriptor) (*flight.FlightInfo, error) {
-	columns, _, err := s.describe(ctx, st)
-	if err == nil && columns.NumFields() == 0 { // A client may not fetch a result that has no columns.
-		_, err = s.pool.Exec(ctx, st)
-		st = sqlsession.Statement{}
-	}
+	payload, err := s.pool.Query(ctx, st)
 	if err != nil {
 		return nil, err
 	}
-	ticket, err := s.pool.Ticket(ctx, st)
-	if err != nil {
-		return nil, err
-	}
-	return newFlightInfo(desc, columns, ticket)
+	ticket, err := flightsql.CreateStatementQueryTicket(payload)
+	endpoint := &flight.FlightEndpoint{Ticket: &flight.Ticket{Ticket: ticket}}
+	return &flight.FlightInfo{FlightDescriptor: desc, Endpoint: []*flight.FlightEndpoint{endpoint}, TotalRecords: -1, TotalBytes: -1}, err
 }
 
-func (s *service) describe(ctx context.Context, st sqlsession.Statement) (columns, parameters *arrow.Schema, err error) {
-	conn, err := s.pool.Describe(ctx, st)
-	if err != nil {
-		return nil, nil, err
+func (s flightServer) DoGet(request *flight.Ticket, stream flight.FlightService_DoGetServer) error {
+	ticket, err := flightsql.GetStatementQueryTicket(request)
+	if err != nil { // It is for metadata.
+		return s.FlightServer.DoGet(request, stream)
 	}
-	columns, parameters, err = describe(ctx, conn.Conn, st.SQL)
-	return columns, parameters, cmp.Or(err, conn.Close())
+	result, err := s.pool.Fetch(stream.Context(), ticket.GetStatementHandle())
+	if err != nil {
+		return err
+	}
+	return send(stream, result)
 }
 
-func (s *service) DoGetStatement(ctx context.Context, ticket flightsql.StatementQueryTicket) (*arrow.Schema, <-chan flight.StreamChunk, error) {
-	st, err := s.pool.OpenTicket(ticket.GetStatementHandle())
-	if err != nil || st.SQL == "" {
-		none := make(chan flight.StreamChunk)
-		close(none)
-		return arrow.NewSchema(nil, nil), none, err
-	}
-	conn, err := s.pool.Conn(ctx, st)
-	if err != nil {
-		return nil, nil, err
-	}
-	return stream(ctx, conn.Conn, st, conn.Close)
-}
-
-// docs:end
-
-// docs:begin postgres-prepared
 func (s *service) CreatePreparedStatement(ctx context.Context, req flightsql.ActionCreatePreparedStatementRequest) (r flightsql.ActionCreatePreparedStatementResult, err error) {
 	st := sqlsession.Statement{SQL: req.GetQuery(), Transaction: req.GetTransactionId()}
-	if r.DatasetSchema, r.ParameterSchema, err = s.describe(ctx, st); err == nil {
+	conn, err := s.pool.Describe(ctx, st)
+	if err != nil {
+		return r, err
+	}
+	r.DatasetSchema, r.ParameterSchema, err = describe(ctx, conn.Conn, st.SQL)
+	if err = cmp.Or(err, conn.Close()); err == nil {
 		r.Handle, err = s.pool.Prepare(ctx, st, r.ParameterSchema.NumFields())
 	}
 	return r, err
@@ -98,7 +84,7 @@ func (s *service) CreatePreparedStatement(ctx context.Context, req flightsql.Act
 
 func (s *service) DoPutPreparedStatementQuery(ctx context.Context, cmd flightsql.PreparedStatementQuery, in flight.MessageReader, out flight.MetadataWriter) error {
 	rows, err := readParameters(in)
-	if err != nil || len(rows) > 1 {
+	if err != nil || len(rows) != 1 {
 		return cmp.Or(err, errors.New("a query takes one row of parameters"))
 	}
 	result, err := s.pool.Bind(ctx, cmd.GetPreparedStatementHandle(), rows[0])
@@ -115,8 +101,6 @@ func (s *service) GetFlightInfoPreparedStatement(ctx context.Context, cmd flight
 	}
 	return s.flightInfo(ctx, st, desc)
 }
-
-// docs:end
 
 func (s *service) DoPutPreparedStatementUpdate(ctx context.Context, cmd flightsql.PreparedStatementUpdate, in flight.MessageReader) (total int64, err error) {
 	st, err := s.pool.Prepared(ctx, cmd.GetPreparedStatementHandle())

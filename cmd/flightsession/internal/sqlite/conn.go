@@ -1,7 +1,6 @@
-// Package sqlite calls the C interface of modernc.org/sqlite, for three things
-// that its database/sql driver cannot do: return a date as it is stored, stop a
-// query between two rows, and stop one query without stopping the others on its
-// connection.
+// Package sqlite calls the C interface of modernc.org/sqlite, for two things
+// that its database/sql driver cannot do: return a date as it is stored, and stop
+// one query without stopping the others on its connection.
 package sqlite
 
 import (
@@ -34,13 +33,9 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-var errAborted = &Error{lib.SQLITE_ABORT, "the query's transaction was rolled back before its rows were read"}
-
 // A Conn is a connection that can reach no file but its own. It is safe for
 // concurrent use: operations take turns, and stop waiting when their context ends.
 type Conn struct {
-	users         atomic.Int32 // the caller of Open, and each open Rows
-	aborted       atomic.Bool
 	inTransaction atomic.Bool
 	hasTemp       atomic.Bool
 
@@ -50,7 +45,6 @@ type Conn struct {
 	db        uintptr
 	ctx       context.Context // of the running operation
 	busySince time.Time
-	rollbacks int
 }
 
 // conns leads SQLite's callbacks from a database handle to its *Conn.
@@ -59,7 +53,6 @@ var conns sync.Map
 // Open opens the database at path, which is created if it is missing.
 func Open(path string) (*Conn, error) {
 	c := &Conn{turn: make(chan struct{}, 1), tls: libc.NewTLS(), ctx: context.Background()}
-	c.users.Store(1)
 	name, err := libc.CString(path)
 	if err != nil {
 		c.tls.Close()
@@ -74,47 +67,27 @@ func Open(path string) (*Conn, error) {
 		conns.Store(c.db, c)
 		lib.Xsqlite3_progress_handler(c.tls, c.db, stepsPerCheck, callback(shouldStop), c.db)
 		lib.Xsqlite3_busy_handler(c.tls, c.db, callback(shouldRetry), c.db)
-		lib.Xsqlite3_rollback_hook(c.tls, c.db, callback(countRollback), c.db)
 		lib.Xsqlite3_set_authorizer(c.tls, c.db, callback(authorize), c.db)
 		// VACUUM INTO attaches its target, so this stops that too.
 		lib.Xsqlite3_limit(c.tls, c.db, lib.SQLITE_LIMIT_ATTACHED, 0)
 		_, err = c.Select(c.ctx, "PRAGMA synchronous=off; PRAGMA temp_store=memory")
 	}
 	if err != nil {
-		c.release()
+		c.Close()
 		return nil, err
 	}
 	return c, nil
 }
 
-// Close gives the connection up. An open transaction is rolled back at once,
-// which fails the Rows that were reading it. Other Rows can be read to their end.
+// Close rolls back any open transaction, and closes the connection. Its Rows must be closed first.
 func (c *Conn) Close() {
-	if c.InTransaction() && c.HasOpenRows() {
-		c.aborted.Store(true)
-		c.turn <- struct{}{}
-		c.aborted.Store(false)
-		c.ctx = context.Background()
-		_, _ = c.run("ROLLBACK", Request{}) // If it fails, the last release rolls back.
-		c.aborted.Store(true)
-		<-c.turn
-	}
-	c.release()
-}
-
-func (c *Conn) release() {
-	if c.users.Add(-1) == 0 {
-		conns.Delete(c.db)
-		lib.Xsqlite3_close_v2(c.tls, c.db)
-		c.tls.Close()
-	}
+	conns.Delete(c.db)
+	lib.Xsqlite3_close_v2(c.tls, c.db)
+	c.tls.Close()
 }
 
 // InTransaction reports whether a transaction was open after the last operation.
 func (c *Conn) InTransaction() bool { return c.inTransaction.Load() }
-
-// HasOpenRows reports whether some Rows have not been closed.
-func (c *Conn) HasOpenRows() bool { return c.users.Load() > 1 }
 
 // HasTemp reports whether there were temp tables, views or triggers after the last Run.
 func (c *Conn) HasTemp() bool { return c.hasTemp.Load() }
@@ -137,12 +110,7 @@ func (c *Conn) do(ctx context.Context, f func() error) error {
 	return f()
 }
 
-func (c *Conn) stopped() error {
-	if c.aborted.Load() {
-		return errAborted
-	}
-	return c.ctx.Err()
-}
+func (c *Conn) stopped() error { return c.ctx.Err() }
 
 // check returns the error for a result code of SQLite's, if it is a failure.
 func (c *Conn) check(code int32) error {
@@ -176,8 +144,6 @@ func shouldRetry(_ *libc.TLS, db uintptr, tries int32) int32 {
 	time.Sleep(busyPoll)
 	return libc.Bool32(c.stopped() == nil && time.Since(c.busySince) < busyTimeout)
 }
-
-func countRollback(_ *libc.TLS, db uintptr) { connOf(db).rollbacks++ }
 
 // authorize refuses pragma_optimize, by which a query that SQLite calls read-only would write.
 func authorize(_ *libc.TLS, _ uintptr, action int32, name, _, _, _ uintptr) int32 {

@@ -3,21 +3,16 @@ package sqlite
 import (
 	"context"
 	"errors"
-
-	lib "modernc.org/sqlite/lib"
 )
 
 // ErrWrites is what Query returns for a statement that is not only a query.
 var ErrWrites = errors.New("the statement writes")
 
-// Rows are the result of a query, read a batch at a time. They keep their
-// connection open, and it can run other statements between two batches.
+// Rows are the result of a query, read a batch at a time. Their
+// connection can run other statements between two batches.
 type Rows struct {
 	statement statement
 	finished  bool
-	// uncommitted means that the rows read so far may show writes that a rollback would undo.
-	uncommitted bool
-	rollbacks   int // the connection's, at the last batch
 }
 
 // A Batch is the next part of a result.
@@ -42,9 +37,8 @@ func (c *Conn) Query(ctx context.Context, query string, arguments []any) (rows *
 			s.finalize()
 			return err
 		}
-		c.users.Add(1)
 		rows = &Rows{statement: s}
-		return rows.checkRollback()
+		return nil
 	})
 	return rows, err
 }
@@ -53,9 +47,6 @@ func (c *Conn) Query(ctx context.Context, query string, arguments []any) (rows *
 // the last row it returns none. It must not be called by two goroutines at once.
 func (r *Rows) Next(ctx context.Context, maxRows, maxBytes int) (batch Batch, err error) {
 	err = r.statement.do(ctx, func() error {
-		if err := r.checkRollback(); err != nil {
-			return err
-		}
 		for !r.finished && len(batch.Rows) < maxRows && batch.Bytes < maxBytes {
 			row, err := r.statement.step()
 			if r.finished = row == nil; err != nil {
@@ -72,17 +63,6 @@ func (r *Rows) Next(ctx context.Context, maxRows, maxBytes int) (batch Batch, er
 	return batch, err
 }
 
-// checkRollback fails a result that a rollback has cut in two. SQLite would go on
-// with the rows as they were before the transaction.
-func (r *Rows) checkRollback() error {
-	c := r.statement.Conn
-	if r.uncommitted && r.rollbacks != c.rollbacks && !r.finished {
-		return errAborted
-	}
-	r.uncommitted, r.rollbacks = lib.Xsqlite3_txn_state(c.tls, c.db, 0) == lib.SQLITE_TXN_WRITE, c.rollbacks
-	return nil
-}
-
 // Select runs another query on the same state of the database.
 func (r *Rows) Select(ctx context.Context, query string) ([]Row, error) {
 	return r.statement.Select(ctx, query)
@@ -93,7 +73,6 @@ func (r *Rows) Close() {
 	r.statement.turn <- struct{}{}
 	r.statement.finalize()
 	<-r.statement.turn
-	r.statement.release()
 }
 
 // Bytes estimates the memory that the row takes.

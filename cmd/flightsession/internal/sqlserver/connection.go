@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"io"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -36,11 +37,6 @@ func (c *connection) hasTemp() bool { return c.db != nil && c.db.HasTemp() }
 
 // open returns the SQLite connection for the next statement.
 func (c *connection) open(ctx context.Context) (*sqlite.Conn, error) {
-	// A result that is still being read holds its SQLite connection to the
-	// catalog as it was, so it keeps that connection unless the session needs it.
-	if c.db != nil && c.db.HasOpenRows() && !c.inTransaction() && !c.hasTemp() {
-		c.replace(nil)
-	}
 	if c.db != nil {
 		return c.db, nil
 	}
@@ -116,7 +112,7 @@ func (c *connection) run(ctx context.Context, script string, arguments []any, ke
 	return result, err
 }
 
-// query starts a query, whose rows can be read after the pool has c back.
+// query starts a statement that only reads.
 func (c *connection) query(ctx context.Context, query string, arguments []any) (*sqlite.Rows, error) {
 	db, err := c.open(ctx)
 	if err != nil {
@@ -130,10 +126,38 @@ func (c *connection) query(ctx context.Context, query string, arguments []any) (
 
 // The methods below are all that the pool needs of a database/sql driver.
 
-// ExecContext runs the pool's BEGIN, COMMIT and ROLLBACK, which have no arguments.
-func (c *connection) ExecContext(ctx context.Context, script string, _ []driver.NamedValue) (driver.Result, error) {
-	result, err := c.run(ctx, script, nil, false)
+// ExecContext runs a script.
+func (c *connection) ExecContext(ctx context.Context, script string, named []driver.NamedValue) (driver.Result, error) {
+	var arguments []any
+	for _, argument := range named {
+		arguments = append(arguments, argument.Value)
+	}
+	result, err := c.run(ctx, script, arguments, false)
 	return driver.RowsAffected(result.Changed), err
+}
+
+// QueryContext answers the pool's own questions, which are short and have no arguments.
+func (c *connection) QueryContext(ctx context.Context, query string, _ []driver.NamedValue) (driver.Rows, error) {
+	result, err := c.run(ctx, query, nil, true)
+	return &answer{result}, err
+}
+
+// An answer is a result as database/sql reads it.
+type answer struct{ result sqlite.Result }
+
+func (a *answer) Columns() []string { return make([]string, len(a.result.Columns)) }
+
+func (a *answer) Close() error { return nil }
+
+func (a *answer) Next(values []driver.Value) error {
+	if len(a.result.Rows) == 0 {
+		return io.EOF
+	}
+	for i, value := range a.result.Rows[0] {
+		values[i] = value
+	}
+	a.result.Rows = a.result.Rows[1:]
+	return nil
 }
 
 // Close rolls back any open transaction.

@@ -148,7 +148,7 @@ func TestATransactionThatEndsUnaskedIsHeldAsLost(t *testing.T) {
 	}
 }
 
-func TestAStatementDoesNotOutliveItsTransaction(t *testing.T) {
+func TestAStatementOutlivesOnlyATransactionThatSQLBegan(t *testing.T) {
 	bothModes(t, func(t *testing.T, cfg sqlserver.Config) {
 		s := start(t, cfg)
 		inSession := s.client()
@@ -164,8 +164,8 @@ func TestAStatementDoesNotOutliveItsTransaction(t *testing.T) {
 		ft.OK(t, inSession.exec("BEGIN"))
 		prepared := ft.Must(inSession.sql.Prepare(inSession.Ctx, "DELETE FROM orders"))
 		ft.OK(t, inSession.exec("COMMIT"))
-		ft.WantCode(t, failure(prepared.ExecuteUpdate(inSession.Ctx)), codes.NotFound)
 		inSession.want(t, count, "12")
+		ft.Equal(t, ft.Must(prepared.ExecuteUpdate(inSession.Ctx)), 12)
 	})
 }
 

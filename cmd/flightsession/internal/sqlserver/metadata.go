@@ -11,6 +11,7 @@ import (
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql/example"
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql/schema_ref"
+	"github.com/apache/arrow/go/v16/arrow/memory"
 
 	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlite"
 	"github.com/flightsession/flightsession/session"
@@ -18,10 +19,34 @@ import (
 
 // The metadata calls show what is committed to the catalogs, and no temp table.
 
-type descriptor = *flight.FlightDescriptor
+type (
+	descriptor = *flight.FlightDescriptor
+	chunks     = <-chan flight.StreamChunk
+)
+
+// readyRows is a result of one record.
+func readyRows(schema *arrow.Schema, rows []sqlite.Row) (*arrow.Schema, chunks, error) {
+	record, err := toRecord(schema, rows)
+	if err != nil {
+		return nil, nil, err
+	}
+	return ready(schema, record)
+}
+
+// ready is a result whose records are all in memory.
+func ready(schema *arrow.Schema, records ...arrow.Record) (*arrow.Schema, chunks, error) {
+	out := make(chan flight.StreamChunk, len(records))
+	for _, record := range records {
+		out <- flight.StreamChunk{Data: record}
+	}
+	close(out)
+	return schema, out, nil
+}
 
 func metadataInfo(desc descriptor, schema *arrow.Schema) (*flight.FlightInfo, error) {
-	return newFlightInfo(desc, desc.Cmd, schema), nil
+	info := newFlightInfo(desc, desc.Cmd)
+	info.Schema = flight.SerializeSchema(schema, memory.DefaultAllocator)
+	return info, nil
 }
 
 // eachCatalog gathers f's rows from one catalog, or from all if only is nil.

@@ -14,8 +14,7 @@ const never = 100 * 365 * 24 * time.Hour
 
 // newPool returns the pool that gives sessions their connections, transactions and handles.
 func newPool(c *catalogs, cfg Config) *sqlsession.Pool {
-	// A connection knows what it holds without running SQL, which would have to
-	// wait for a query that is searching for its next row.
+	// A connection knows what it holds without running SQL.
 	ask := func(question func(*connection) bool) func(context.Context, *sql.Conn) (bool, error) {
 		return func(_ context.Context, conn *sql.Conn) (answer bool, err error) {
 			err = with(conn, func(c *connection) error {
@@ -44,17 +43,3 @@ func newPool(c *catalogs, cfg Config) *sqlsession.Pool {
 // defaultMaxConnections leaves three quarters of the process's file descriptors
 // to clients, since a connection takes two.
 func defaultMaxConnections() int { return int(min(max(maxOpenFiles()/8, 4), 1000)) }
-
-// A lender is the pool's Conn or Describe.
-type lender func(context.Context, sqlsession.Statement) (*sqlsession.Conn, error)
-
-// borrow runs f with a connection for st. It reports whether st needs that very
-// connection, for its temp tables or its transaction.
-func (s *service) borrow(ctx context.Context, lend lender, st sqlsession.Statement, f func(*connection) error) (pinned bool, err error) {
-	conn, err := lend(ctx, st)
-	if err != nil {
-		return false, s.sqlError(err)
-	}
-	defer func() { err = s.sqlError(explainNoSession(ctx, cmp.Or(err, conn.Close()))) }()
-	return conn.Pinned(), with(conn.Conn, f)
-}

@@ -69,12 +69,12 @@ func (s *service) DoPutPreparedStatementUpdate(ctx context.Context, cmd flightsq
 	}
 	run := func(row []any) error {
 		st.Arguments = row
-		result, err := s.run(ctx, st, false)
-		total += result.Changed
+		changed, err := s.exec(ctx, st)
+		total += changed
 		return err
 	}
 	rows, err := readArguments(in, st.SQL, run)
-	if err == nil && rows == 0 {
+	if err == nil && rows == 0 && !hasColumns(in) { // An empty table of parameters means no runs.
 		err = run(nil)
 	}
 	return total, err

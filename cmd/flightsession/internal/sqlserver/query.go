@@ -1,10 +1,9 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"log/slog"
-	"slices"
 
 	"github.com/apache/arrow/go/v16/arrow"
 	"github.com/apache/arrow/go/v16/arrow/flight"
@@ -27,7 +26,7 @@ type service struct {
 
 func newService(c *catalogs, pool *sqlsession.Pool, cfg Config) (*service, error) {
 	s := &service{catalogs: c, pool: pool, dataLocation: cfg.DataLocation, logger: cfg.Session.Logger}
-	s.Alloc = memory.DefaultAllocator
+	s.Alloc, pool.Run = memory.DefaultAllocator, s.writeResult
 	for id, value := range sqlInfo() {
 		if err := s.RegisterSqlInfo(id, value); err != nil {
 			return nil, err
@@ -58,7 +57,13 @@ func (s *service) plan(ctx context.Context, st sqlsession.Statement, withParamet
 	if _, isUse := p.text.use(); isUse {
 		return p, nil
 	}
-	p.pinned, err = s.borrow(ctx, s.pool.Describe, st, func(c *connection) error {
+	conn, err := s.pool.Describe(ctx, st)
+	if err != nil {
+		return p, s.sqlError(err)
+	}
+	defer func() { err = s.sqlError(explainNoSession(ctx, cmp.Or(err, conn.Close()))) }()
+	p.pinned = conn.Pinned()
+	err = with(conn.Conn, func(c *connection) error {
 		db, err := c.open(ctx)
 		if err == nil && !p.text.isScript() {
 			p.Description, err = db.Describe(ctx, st.SQL)
@@ -71,59 +76,43 @@ func (s *service) plan(ctx context.Context, st sqlsession.Statement, withParamet
 	return p, err
 }
 
+// noRows is the ticket of a USE, which the pool does not see.
+const noRows = "{}"
+
 func (s *service) flightInfo(ctx context.Context, st sqlsession.Statement, desc *flight.FlightDescriptor) (*flight.FlightInfo, error) {
-	p, err := s.plan(ctx, st, false)
+	text, err := scan(st.SQL)
 	if err != nil {
 		return nil, err
 	}
-	if p.text.isScript() {
-		return nil, badRequest("a query is one statement; send a script as an update")
+	var locations []*flight.Location
+	if s.dataLocation != "" {
+		if p, err := s.plan(ctx, st, false); err == nil && len(p.Columns) > 0 && !p.Writes && !p.pinned {
+			locations = []*flight.Location{{Uri: s.dataLocation}}
+		}
 	}
-	var handle []byte
-	schema, isQuery := p.schema(), len(p.Columns) > 0 && !p.Writes
-	if isQuery {
-		handle, err = s.pool.Ticket(ctx, st)
-	} else {
-		handle, schema, err = s.runNow(ctx, st)
+	handle := []byte(noRows)
+	switch catalog, isUse := text.use(); {
+	case isUse:
+		err = s.use(ctx, session.NewValue(catalog))
+	case text.isScript():
+		err = badRequest("a query is one statement; send a script as an update")
+	default:
+		handle, err = s.pool.Query(ctx, st)
 	}
 	if err != nil {
 		return nil, s.sqlError(err)
 	}
 	ticket, err := flightsql.CreateStatementQueryTicket(handle)
-	if err != nil {
-		return nil, err
-	}
-	info := newFlightInfo(desc, ticket, schema)
-	if s.dataLocation != "" && isQuery && !p.pinned {
-		info.Endpoint[0].Location = []*flight.Location{{Uri: s.dataLocation}}
-	}
-	return info, nil
+	info := newFlightInfo(desc, ticket)
+	info.Endpoint[0].Location = locations
+	return info, err
 }
 
-// runNow runs a statement with an effect, and returns a ticket for its rows.
-// DoGet cannot run it: a DoGet may be repeated, and cannot change a session.
-func (s *service) runNow(ctx context.Context, st sqlsession.Statement) (ticket []byte, schema *arrow.Schema, err error) {
-	result, err := s.run(ctx, st, true)
-	if err != nil || len(result.Columns) == 0 {
-		return []byte(noRows), arrow.NewSchema(nil, nil), err
-	}
-	state, err := session.Get(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	return s.catalogs.keepReturned(result, maxRowsOption.Value(state).Int64())
-}
-
-func newFlightInfo(desc *flight.FlightDescriptor, ticket []byte, schema *arrow.Schema) *flight.FlightInfo {
-	info := &flight.FlightInfo{
+func newFlightInfo(desc *flight.FlightDescriptor, ticket []byte) *flight.FlightInfo {
+	return &flight.FlightInfo{
 		FlightDescriptor: desc, TotalRecords: -1, TotalBytes: -1,
 		Endpoint: []*flight.FlightEndpoint{{Ticket: &flight.Ticket{Ticket: ticket}}},
 	}
-	// ADBC refuses rows that differ from the schema, so a guess is worse than none.
-	if !slices.ContainsFunc(schema.Fields(), func(f arrow.Field) bool { return f.Type.ID() == arrow.NULL }) {
-		info.Schema = flight.SerializeSchema(schema, memory.DefaultAllocator)
-	}
-	return info
 }
 
 func (s *service) schemaOf(ctx context.Context, st sqlsession.Statement) (*flight.SchemaResult, error) {
@@ -134,20 +123,17 @@ func (s *service) schemaOf(ctx context.Context, st sqlsession.Statement) (*fligh
 	return &flight.SchemaResult{Schema: flight.SerializeSchema(p.schema(), s.Alloc)}, nil
 }
 
-// run runs a statement or a script for its effect.
-func (s *service) run(ctx context.Context, st sqlsession.Statement, keepRows bool) (result sqlite.Result, err error) {
+// exec runs a statement or a script for its effect.
+func (s *service) exec(ctx context.Context, st sqlsession.Statement) (changed int64, err error) {
 	text, err := scan(st.SQL)
 	if err != nil {
-		return result, err
+		return 0, err
 	}
 	if catalog, ok := text.use(); ok {
-		return result, s.use(ctx, session.NewValue(catalog))
+		return 0, s.use(ctx, session.NewValue(catalog))
 	}
-	_, err = s.borrow(ctx, s.pool.Conn, st, func(c *connection) (err error) {
-		result, err = c.run(ctx, st.SQL, st.Arguments, keepRows)
-		return err
-	})
-	return result, err
+	changed, err = s.pool.Exec(ctx, st)
+	return changed, s.sqlError(explainNoSession(ctx, err))
 }
 
 // use switches catalog in both the connection and the session.
@@ -174,41 +160,5 @@ func (s *service) GetSchemaStatement(ctx context.Context, cmd flightsql.Statemen
 }
 
 func (s *service) DoPutCommandStatementUpdate(ctx context.Context, cmd flightsql.StatementUpdate) (int64, error) {
-	result, err := s.run(ctx, statementOf(cmd), false)
-	return result.Changed, err
-}
-
-// DoGetStatement sees the session as it was when the ticket was issued.
-func (s *service) DoGetStatement(ctx context.Context, ticket flightsql.StatementQueryTicket) (*arrow.Schema, <-chan flight.StreamChunk, error) {
-	handle := ticket.GetStatementHandle()
-	switch {
-	case string(handle) == noRows:
-		return ready(arrow.NewSchema(nil, nil))
-	case isReturned(handle):
-		return s.catalogs.readReturned(handle)
-	}
-	st, err := s.pool.OpenTicket(handle)
-	if err != nil {
-		return nil, nil, err
-	}
-	state, err := session.Get(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	// The rows are read after the loan, so a client that is slow to fetch them
-	// does not block the session's other calls.
-	var rows *sqlite.Rows
-	_, err = s.borrow(ctx, s.pool.Conn, st, func(c *connection) (err error) {
-		if rows, err = c.query(ctx, st.SQL, st.Arguments); errors.Is(err, sqlite.ErrWrites) {
-			return badRequest("the ticket is for a write, which has not run; send the statement again")
-		}
-		return err
-	})
-	if err != nil {
-		if rows != nil {
-			rows.Close()
-		}
-		return nil, nil, err
-	}
-	return s.stream(ctx, rows, maxRowsOption.Value(state).Int64())
+	return s.exec(ctx, statementOf(cmd))
 }

@@ -49,6 +49,8 @@ type Config struct {
 	MaxConnections int
 	// TransactionTimeout rolls back a transaction that has been idle for this long. Zero means 5 minutes.
 	TransactionTimeout time.Duration
+	// DisconnectTimeout, if not zero, frees what a client holds once it has been disconnected for this long.
+	DisconnectTimeout time.Duration
 }
 
 // A Server is a Flight SQL server with its own copy of the sample catalogs.
@@ -97,19 +99,18 @@ func New(cfg Config) (_ *Server, err error) {
 		Transport:           transport,
 		FinishPuts:          true,
 		TicketKeys:          cfg.Keys,
-		TicketLifetime:      ticketLifetime,
 		ImportUnsignedUntil: cfg.ImportUnsignedUntil,
 	})
 	if err != nil {
 		return nil, errors.Join(err, s.closeDatabase())
 	}
 
-	var opts []grpc.ServerOption
+	opts := []grpc.ServerOption{middleware.DisconnectTimeout(s.Sessions, cfg.DisconnectTimeout)}
 	if cfg.TLS != nil {
 		opts = append(opts, grpc.Creds(credentials.NewTLS(cfg.TLS)))
 	}
 	s.flight = flight.NewServerWithMiddleware(append(chain, sessions), opts...)
-	s.flight.RegisterFlightService(flightsql.NewFlightServer(service))
+	s.flight.RegisterFlightService(transfers{flightsql.NewFlightServer(service), service})
 	grpc_health_v1.RegisterHealthServer(s.flight, s.health)
 	reflection.Register(s.flight)
 	return s, nil

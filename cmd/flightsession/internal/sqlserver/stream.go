@@ -1,15 +1,21 @@
 package sqlserver
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
+	"errors"
 	"fmt"
+	"io"
 	"math"
 	"time"
 
 	"github.com/apache/arrow/go/v16/arrow"
-	"github.com/apache/arrow/go/v16/arrow/flight"
+	"github.com/apache/arrow/go/v16/arrow/ipc"
 
 	"github.com/flightsession/flightsession/cmd/flightsession/internal/sqlite"
+	"github.com/flightsession/flightsession/session"
+	"github.com/flightsession/flightsession/session/sqlsession"
 )
 
 const (
@@ -22,20 +28,15 @@ const (
 	lookAheadTime  = 2 * time.Second
 )
 
-type chunks = <-chan flight.StreamChunk
-
 // A part is the next batch of a result, or the error that ended it.
 type part struct {
 	sqlite.Batch
 	err error
 }
 
-// readParts reads up to maxRows rows, or all if it is 0. It closes the channel
+// readParts reads up to maxRows rows. It closes the channel
 // when it has stopped using rows. Only the first part can be an empty batch.
 func readParts(ctx context.Context, rows *sqlite.Rows, maxRows int64) <-chan part {
-	if maxRows == 0 {
-		maxRows = math.MaxInt64
-	}
 	parts := make(chan part)
 	go func() {
 		defer close(parts)
@@ -93,20 +94,44 @@ func (s survey) addStored(ctx context.Context, rows *sqlite.Rows) {
 	}
 }
 
-// stream sends up to maxRows rows, or all if it is 0, and then closes rows.
-func (s *service) stream(ctx context.Context, rows *sqlite.Rows, maxRows int64) (*arrow.Schema, chunks, error) {
+// writeResult is the pool's Run. It writes up to max_rows rows as an Arrow stream.
+func (s *service) writeResult(ctx context.Context, conn *sql.Conn, st sqlsession.Statement, w io.Writer) error {
+	state, err := session.Get(ctx)
+	if err != nil {
+		return err
+	}
+	maxRows := cmp.Or(maxRowsOption.Value(state).Int64(), math.MaxInt64)
+	return s.sqlError(explainNoSession(ctx, with(conn, func(c *connection) error {
+		rows, err := c.query(ctx, st.SQL, st.Arguments)
+		if err == nil {
+			defer rows.Close()
+			return writeQuery(ctx, w, rows, maxRows)
+		} else if !errors.Is(err, sqlite.ErrWrites) {
+			return err
+		}
+		result, err := c.run(ctx, st.SQL, st.Arguments, true)
+		if err != nil {
+			return err
+		}
+		returned, columns := result.Rows[:min(maxRows, int64(len(result.Rows)))], newSurvey(result.Columns)
+		columns.add(returned)
+		out := newRowWriter(w, columns.schema())
+		return cmp.Or(out.write(returned), out.Close())
+	})))
+}
+
+// writeQuery reads ahead to find the columns' types, and then writes the rows as they come.
+func writeQuery(ctx context.Context, w io.Writer, rows *sqlite.Rows, maxRows int64) error {
 	reading, stopReading := context.WithCancel(ctx)
 	parts := readParts(reading, rows, maxRows)
-	finish := func() {
+	defer func() {
 		stopReading()
 		for range parts {
 		}
-		rows.Close()
-	}
+	}()
 	head, whole := lookAhead(parts)
 	if err := head[len(head)-1].err; err != nil {
-		go finish() // Closing waits for the connection, which another query may be using.
-		return nil, nil, s.sqlError(err)
+		return err
 	}
 	columns := newSurvey(head[0].Columns)
 	for _, p := range head {
@@ -115,57 +140,45 @@ func (s *service) stream(ctx context.Context, rows *sqlite.Rows, maxRows int64) 
 	if !whole {
 		columns.addStored(ctx, rows)
 	}
-	schema := columns.schema()
-
-	out := make(chan flight.StreamChunk)
-	send := func(p part) (more bool) {
-		chunk := flight.StreamChunk{Err: s.sqlError(p.err)}
-		if p.err == nil {
-			if len(p.Rows) == 0 {
-				return false
-			}
-			chunk.Data, chunk.Err = toRecord(schema, p.Rows)
+	out := newRowWriter(w, columns.schema())
+	for i := range head {
+		if err := out.write(head[i].Rows); err != nil {
+			return err
 		}
-		select {
-		case out <- chunk:
-			return chunk.Err == nil
-		case <-ctx.Done():
-			return false
+		head[i] = part{} // Its memory is free for the rest of a long result.
+	}
+	for p := range parts {
+		if err := cmp.Or(p.err, out.write(p.Rows)); err != nil {
+			return err
 		}
 	}
-	go func() {
-		defer close(out)
-		defer finish()
-		for i := range head {
-			if !send(head[i]) {
-				return
-			}
-			head[i] = part{} // Its memory is free for the rest of a long result.
-		}
-		for p := range parts {
-			if !send(p) {
-				return
-			}
-		}
-	}()
-	return schema, out, nil
+	return out.Close()
 }
 
-// ready is a result whose records are all in memory.
-func ready(schema *arrow.Schema, records ...arrow.Record) (*arrow.Schema, chunks, error) {
-	out := make(chan flight.StreamChunk, len(records))
-	for _, record := range records {
-		out <- flight.StreamChunk{Data: record}
-	}
-	close(out)
-	return schema, out, nil
+// A rowWriter writes rows as an Arrow stream.
+type rowWriter struct {
+	*ipc.Writer
+	schema *arrow.Schema
 }
 
-// readyRows is a result of one record.
-func readyRows(schema *arrow.Schema, rows []sqlite.Row) (*arrow.Schema, chunks, error) {
-	record, err := toRecord(schema, rows)
-	if err != nil {
-		return nil, nil, err
+func newRowWriter(w io.Writer, schema *arrow.Schema) rowWriter {
+	return rowWriter{ipc.NewWriter(w, ipc.WithSchema(schema)), schema}
+}
+
+func (w rowWriter) write(rows []sqlite.Row) error {
+	for len(rows) > 0 {
+		count := 0
+		for size := 0; count < min(len(rows), batchRows) && size < batchBytes; count++ {
+			size += rows[count].Bytes()
+		}
+		record, err := toRecord(w.schema, rows[:count])
+		if err == nil {
+			err = w.Write(record)
+		}
+		if err != nil {
+			return err
+		}
+		rows = rows[count:]
 	}
-	return ready(schema, record)
+	return nil
 }
