@@ -5,8 +5,8 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 peer=${1:?usage: install-peer.sh go|arrow-go|python|java|jdbc|hikari|cpp-22|cpp-23|haproxy}
-dir=$(cd .. && pwd)/.tools/$peer
-mkdir -p "$(dirname "$dir")"
+mkdir -p ../.tools
+dir=$(cd ../.tools && pwd -P)/$peer # Several checkouts may link to one .tools.
 
 unavailable() {
   printf '\n%s\n' "$1"
