@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/flightsession/flightsession/internal/engine"
 	"github.com/flightsession/flightsession/internal/flightmsg"
+	"github.com/flightsession/flightsession/internal/intern"
 	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/seal"
 	"github.com/flightsession/flightsession/internal/wire"
@@ -29,10 +31,11 @@ const (
 
 // tickets seals and opens a server's tickets.
 type tickets struct {
-	ring     *seal.Ring
-	lifetime time.Duration
-	isPlain  func([]byte) bool
-	polled   recentTickets
+	ring      *seal.Ring
+	lifetime  time.Duration
+	isPlain   func([]byte) bool
+	polled    recentTickets
+	snapshots intern.Table[string]
 }
 
 func newTickets(cfg Config) (*tickets, error) {
@@ -69,7 +72,7 @@ func OpenTicket(ctx context.Context, ticket []byte) ([]byte, error) {
 	}
 	payload, snapshot, err := call.Tickets.Open(ticket)
 	if err == nil && snapshot != "" {
-		err = call.ReadSnapshot(snapshot, new(record.Session))
+		err = call.CheckSnapshot(snapshot)
 	}
 	if err != nil {
 		return nil, err
@@ -109,21 +112,25 @@ type contents struct {
 }
 
 func (t *tickets) unseal(ticket []byte) (c contents, err error) {
-	plain, err := t.ring.Open(seal.Ticket, wire.Own(ticket)) // Open keeps none of its input.
+	err = t.ring.Lend(seal.Ticket, wire.Own(ticket), func(plain string) { c = t.copyContents(plain) }) // Lend keeps none of its input.
+	return c, err
+}
+
+func (t *tickets) copyContents(plain string) (c contents) {
 	for plain != "" {
 		tag, text, num, rest := wire.Next(plain)
 		switch plain = rest; tag {
 		case ticketSession:
-			c.snapshot = text
+			c.snapshot = intern.Clone(&t.snapshots, text)
 		case ticketPayload:
-			c.payload = text
+			c.payload = strings.Clone(text)
 		case ticketHeaders:
-			c.headers = wire.Map(text)
+			c.headers = wire.Map(strings.Clone(text))
 		case ticketExpires:
 			c.expires = int64(num)
 		}
 	}
-	return c, err
+	return c
 }
 
 // open is unseal with the checks that a ticket must pass. A plain ticket has only a payload.

@@ -23,8 +23,8 @@ type Call struct {
 
 	m         *Manager
 	transport *Transport
-	source    source         // Only Renew replaces it, under the write lock.
-	first     record.Session // the session that the call began with; its Principal is the caller
+	source    source          // Only Renew replaces it, under the write lock.
+	first     *record.Session // the session that the call began with; its Principal is the caller
 	writes    atomic.Pointer[writeState]
 }
 
@@ -36,8 +36,8 @@ type TicketOpener struct {
 // A source is where a call's session comes from: a stateful token, a stateless
 // token, a key or a ticket. Each call has its own, which holds what only it needs.
 type source interface {
-	// resume reads the session that r names, if any, into s, and joins the call to it.
-	resume(c *Call, r Request, s *record.Session) error
+	// resume joins the call to the session that r names, if any, and gives that to [Call.beginWith].
+	resume(c *Call, r Request) error
 	// finish records, when that is due, that the ending call has used s.
 	finish(c *Call, s *record.Session, now int64)
 	// writer returns what changes the session, or why nothing can.
@@ -90,13 +90,15 @@ func (m *Manager) newCall(r Request) *Call {
 // begin takes a new call from its Beginning phase to Running, or else abandons it.
 func (m *Manager) begin(ctx context.Context, c *Call, t *Transport, r Request) (*Call, error) {
 	c.m, c.Parent, c.transport = m, ctx, t
-	c.first.Principal, c.first.Held = r.Principal, r.Held
-	if c.SetSession(&c.first); r.Handshake {
+	if c.SetSession(unread); r.Handshake {
 		c.writeState().handshake = true
 	}
 	defer c.abandonUnlessRunning()
-	if err := c.source.resume(c, r, &c.first); err != nil {
+	if err := c.source.resume(c, r); err != nil {
 		return nil, err
+	}
+	if c.first == nil {
+		c.beginWith(&record.Session{Principal: r.Principal, Held: r.Held})
 	}
 	// This comes after joining, so that Shutdown either finds the call or stops it.
 	if m.state.Load() == stopped {
@@ -112,6 +114,15 @@ func (m *Manager) begin(ctx context.Context, c *Call, t *Transport, r Request) (
 		}
 	}
 	return c, nil
+}
+
+// unread stands for the session of a call that has yet to read its own.
+var unread = new(record.Session)
+
+// beginWith makes a copy of s the call's first session. Other calls may have the same copy.
+func (c *Call) beginWith(s *record.Session) {
+	c.first = c.m.recent.Share(*s, s.Size(record.Stored))
+	c.SetSession(c.first)
 }
 
 // abandonUnlessRunning ends a call that could not begin, with nothing for its client.

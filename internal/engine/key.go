@@ -66,7 +66,8 @@ func (c *Call) HasKey() bool {
 // comes back and the store knows nothing of the key, the store has lost that session.
 func (src *keyedSource) receipt() string { return src.marker }
 
-func (src *keyedSource) resume(c *Call, r Request, s *record.Session) error {
+func (src *keyedSource) resume(c *Call, r Request) error {
+	s := &record.Session{Principal: r.Principal}
 	marker, err := src.loadMarker(c.Parent, src.marker, record.Now())
 	switch {
 	case err != nil:
@@ -76,7 +77,7 @@ func (src *keyedSource) resume(c *Call, r Request, s *record.Session) error {
 	case marker == nil:
 		return nil
 	case marker.Verifier == "":
-		if s.Held = false; r.Held || r.Token == src.receipt() {
+		if c.beginWith(s); r.Held || r.Token == src.receipt() {
 			c.reply().offer(Change{Clear: true})
 		}
 		return nil
@@ -90,7 +91,7 @@ func (src *keyedSource) resume(c *Call, r Request, s *record.Session) error {
 			c.reply().offer(Change{Token: src.receipt()})
 		}
 	}
-	if marker.Expires < keyExpiry(s, keyMemory) {
+	if c.beginWith(s); marker.Expires < keyExpiry(s, keyMemory) {
 		src.prolong(c.Parent, s)
 	}
 	return nil

@@ -9,9 +9,11 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/intern"
 	"github.com/flightsession/flightsession/internal/live"
 	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/storage"
+	"github.com/flightsession/flightsession/internal/wire"
 )
 
 // stateful keeps each session in the store, under the digest of a UUID.
@@ -22,6 +24,7 @@ type stateful struct {
 	*Manager
 	unsubscribe func() // from the store's notices of expiry, or nil
 	writes      writeQueues
+	recentIDs   intern.Table[[record.IDLength]byte]
 }
 
 const (
@@ -54,8 +57,7 @@ func (*stateful) tokenToSend(_ *record.Session, token string) string { return to
 type statefulSource struct {
 	ownToken
 	*stateful
-	selector string                // the token's first UUID
-	id       [record.IDLength]byte // room for the id that the presented token names
+	selector string // the token's first UUID
 }
 
 func (m *stateful) newCall() *Call {
@@ -82,7 +84,7 @@ func splitToken(token string) (selector, verifier string, ok bool) {
 	return token, "", len(token) == uuidLength
 }
 
-func (src *statefulSource) resume(c *Call, r Request, s *record.Session) error {
+func (src *statefulSource) resume(c *Call, r Request) error {
 	if r.Token == "" {
 		return nil
 	}
@@ -90,9 +92,10 @@ func (src *statefulSource) resume(c *Call, r Request, s *record.Session) error {
 	if !ok {
 		return fault.Lost(fault.Unknown)
 	}
-	id, now := record.DigestInto(&src.id, selector), record.Now()
+	id, now := wire.Own(src.recentIDs.Share(record.DigestBytes(selector), record.IDLength)[:]), record.Now()
 	src.selector = selector
 	src.registry.Join(c.live(), id, live.Owner, now)
+	s := new(record.Session)
 	if err := src.load(c.Parent, id, now, s); err != nil {
 		return err
 	}
@@ -105,6 +108,7 @@ func (src *statefulSource) resume(c *Call, r Request, s *record.Session) error {
 	if claim := !r.onlyNames; claim && s.Unclaimed || src.cfg.Expiry.Due(s, now) {
 		src.refresh(c.Parent, s, claim)
 	}
+	c.beginWith(s)
 	return nil
 }
 

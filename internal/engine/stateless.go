@@ -38,13 +38,14 @@ func (m *stateless) writer() (writer, error)         { return m, nil }
 func (*stateless) stop()                             {}
 func (*stateless) encodedSize(s *record.Session) int { return seal.Size(s.Size(record.Sealed)) }
 
-func (m *stateless) resume(c *Call, r Request, s *record.Session) error {
+func (m *stateless) resume(c *Call, r Request) error {
 	if r.Token == "" {
 		return nil
 	}
+	s := new(record.Session)
 	if err := m.open(seal.Token, r.Token, s); err != nil {
 		if importer, ok := c.Parent.Value(importerKey{}).(Importer); ok && !strings.Contains(r.Token, ".") {
-			*s = record.Session{Principal: r.Principal}
+			c.beginWith(&record.Session{Principal: r.Principal})
 			return m.importToken(c, r, importer)
 		}
 		return invalidToken(err)
@@ -73,6 +74,7 @@ func (m *stateless) resume(c *Call, r Request, s *record.Session) error {
 		s.Used = now
 		m.sendIdleClock(c, s.ID, now)
 	}
+	c.beginWith(s)
 	return nil
 }
 

@@ -53,21 +53,23 @@ func newTicketCall() *Call {
 
 func (*ticketSource) writer() (writer, error) { return nil, errSnapshot }
 
-func (src *ticketSource) resume(c *Call, r Request, s *record.Session) error {
+func (src *ticketSource) resume(c *Call, r Request) error {
 	if c.transport.Bearer && r.Token != "" { // The token is needed only to learn who the caller is.
 		login, err := c.m.begin(c.Parent, c.m.mode.newCall(), noClientBearer, Request{Tokens: r.Tokens, onlyNames: true})
 		if err != nil {
 			return err
 		}
-		c.first.Principal = login.first.Principal
+		r.Principal = login.first.Principal
 		login.End()
 	}
-	if err := c.ReadSnapshot(r.snapshot, s); err != nil {
+	var s record.Session
+	if err := readSnapshot(r.snapshot, r.Principal, &s); err != nil {
 		return err
 	}
+	c.beginWith(&s)
 	src.token, src.idleClock, src.hasKey = r.Token, r.IdleClock, r.Key != ""
 	c.SetHeaders(live.Headers{Options: r.headers})
-	c.m.mode.joinTicket(c, s, r.Token, record.Now())
+	c.m.mode.joinTicket(c, c.first, r.Token, record.Now())
 	return nil
 }
 
@@ -109,9 +111,13 @@ func (src *ticketSource) asOwner(ctx context.Context, c *Call, f func(owner *Cal
 	return nil
 }
 
-// ReadSnapshot decodes the session of a ticket into s, if the ticket is the caller's.
-func (c *Call) ReadSnapshot(snapshot string, s *record.Session) error {
-	caller := c.first.Principal // s may be c.first.
+// CheckSnapshot returns an error unless the session of a ticket is the caller's.
+func (c *Call) CheckSnapshot(snapshot string) error {
+	return readSnapshot(snapshot, c.first.Principal, new(record.Session))
+}
+
+// readSnapshot decodes the session of a ticket into s, if the ticket is the caller's.
+func readSnapshot(snapshot, caller string, s *record.Session) error {
 	if err := s.Decode(snapshot); err != nil {
 		return fault.Invalid("the ticket is unreadable: %v", err)
 	}
@@ -178,14 +184,17 @@ func (m *stateful) beginOwner(c *Call, _ *ticketSource) (*Call, error) {
 	return m.begin(c.Parent, owner, noClient, Request{Principal: c.first.Principal})
 }
 
-func (src *statefulOwner) resume(c *Call, _ Request, s *record.Session) error {
-	now := record.Now()
+func (src *statefulOwner) resume(c *Call, _ Request) error {
+	s, now := new(record.Session), record.Now()
 	src.registry.Join(c.live(), src.snapshot.ID, live.Owner, now)
-	err := src.load(c.Parent, src.snapshot.ID, now, s)
-	if err == nil && !s.SameLogin(src.snapshot) {
+	if err := src.load(c.Parent, src.snapshot.ID, now, s); err != nil {
+		return err
+	}
+	if !s.SameLogin(src.snapshot) {
 		return fault.Lost(fault.Unknown)
 	}
-	return err
+	c.beginWith(s)
+	return nil
 }
 
 func (m *stateless) joinTicket(c *Call, s *record.Session, _ string, now int64) {

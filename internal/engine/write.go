@@ -58,7 +58,7 @@ func (c *Call) Update(ctx context.Context, edit Edit) (afterCommit []func(), err
 			err = c.commit(ctx, w, base, &d.Next)
 		}
 		if err == nil {
-			afterCommit = d.AfterCommit
+			afterCommit, d.AfterCommit = d.AfterCommit, nil // d.Next outlasts the call, and must not keep them alive.
 		}
 		return err
 	})
@@ -187,6 +187,7 @@ func (c *Call) start(ctx context.Context, w writer, s *record.Session) error {
 // unless the client needs a new one.
 func (c *Call) accept(ctx context.Context, s *record.Session, token string) {
 	started := c.Session().ID == ""
+	c.m.recent.Keep(s, s.Size(record.Stored))
 	if c.SetSession(s); token != "" {
 		c.reply().set(Change{Token: token, of: s})
 	}

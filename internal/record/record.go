@@ -34,13 +34,16 @@ type Session struct {
 const IDLength = 32
 
 // Digest returns 128 bits of s's SHA-256, in hexadecimal.
-func Digest(s string) string { return DigestInto(new([IDLength]byte), s) }
+func Digest(s string) string {
+	text := DigestBytes(s)
+	return string(text[:])
+}
 
-// DigestInto is [Digest] in the caller's memory, which must not change afterwards.
-func DigestInto(text *[IDLength]byte, s string) string {
+// DigestBytes is [Digest] without an allocation.
+func DigestBytes(s string) (text [IDLength]byte) {
 	sum := sha256.Sum256(wire.View(s))
 	hex.Encode(text[:], sum[:IDLength/2])
-	return wire.Own(text[:])
+	return text
 }
 
 // SameLogin reports whether s and other, two states of one session, belong to

@@ -122,30 +122,37 @@ func (r *Ring) SealBytes(purpose Purpose, plain []byte) []byte {
 }
 
 // Open returns what [Ring.Seal] was given. Only Seal's own spelling opens.
-func (r *Ring) Open(purpose Purpose, text string) (string, error) {
+func (r *Ring) Open(purpose Purpose, text string) (plain string, err error) {
+	err = r.Lend(purpose, text, func(lent string) { plain = strings.Clone(lent) })
+	return plain, err
+}
+
+// Lend is [Ring.Open] without a copy. If text opens, it runs read, which must keep no part of plain.
+func (r *Ring) Lend(purpose Purpose, text string, read func(plain string)) error {
 	text, ok := strings.CutPrefix(text, prefix)
 	if !ok {
-		return "", ErrInvalid
+		return ErrInvalid
 	}
 	room := scratch.Get().(*[scratchSize]byte)
 	defer scratch.Put(room)
 	size := encoding.DecodedLen(len(text))
-	sealed := slices.Grow(room[:0], size)[:size]
+	sealed := slices.Grow(room[:0], 2*size)[:size] // The rest is for the plain text.
 	n, err := encoding.Decode(sealed, wire.View(text))
 	// The decoder skips line breaks, which the length check refuses.
 	if err != nil || n < overhead || encoding.EncodedLen(n) != len(text) {
-		return "", ErrInvalid
+		return ErrInvalid
 	}
 	err = ErrUnknownKey
 	for _, key := range r.keys {
 		if key.id != [idSize]byte(sealed) {
 			continue
 		}
-		plain, failed := key.aead.Open(nil, sealed[idSize:headSize], sealed[headSize:n], wire.View(string(purpose)))
+		plain, failed := key.aead.Open(sealed[size:], sealed[idSize:headSize], sealed[headSize:n], wire.View(string(purpose)))
 		if failed == nil {
-			return wire.Own(plain), nil
+			read(wire.Own(plain))
+			return nil
 		}
 		err = ErrInvalid
 	}
-	return "", err
+	return err
 }
