@@ -51,6 +51,7 @@ type Call struct {
 	session         atomic.Pointer[record.Session]
 	cancelable      atomic.Pointer[cancelable]
 	extra           atomic.Pointer[extra]
+	firstUse        atomic.Pointer[Use] // The lock of Values covers its changes.
 
 	link // its place in the Registry
 }
@@ -62,8 +63,6 @@ type extra struct {
 	news    atomic.Pointer[record.Session] // See Registry.Announce.
 	ended   atomic.Pointer[fault.Error]
 	expires int64 // when the store will drop the session, as of the latest check; its shard's lock covers this
-
-	resources // what it has of Values
 }
 
 // ensureExtra returns the call's extra, for changing.

@@ -80,7 +80,7 @@ func (u *Use) pinEnded() error {
 func (vs *Values) ForgetEndedPin(c *Call, name string) {
 	vs.mu.Lock()
 	defer vs.unlock()
-	for _, u := range c.peek().uses {
+	for u := range c.uses {
 		if u.slot.Name == name && errors.Is(vs.checkPin(u), fault.ErrPinEnded) {
 			u.ownPin = new(record.Pin)
 		}
@@ -101,7 +101,7 @@ func (u *Use) countsOn() record.Pin {
 func (vs *Values) PinCountedOn(c *Call, name string) record.Pin {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
-	for _, u := range c.peek().uses {
+	for u := range c.uses {
 		if u.slot.Name == name && u.ownPin != nil {
 			return *u.ownPin
 		}

@@ -75,7 +75,7 @@ func (vs *Values) endTask(u *Use) {
 
 // keepTurn, in a task, adds one to u's locks or leases, so that the call keeps the turn
 // after the task. release takes that one away, however often it is called.
-func (vs *Values) keepTurn(u *Use, count *int) (release func(), err error) {
+func (vs *Values) keepTurn(u *Use, count *int32) (release func(), err error) {
 	vs.mu.Lock()
 	defer vs.unlock()
 	if u.call.Phase() == Over {

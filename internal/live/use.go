@@ -11,39 +11,28 @@ import (
 	"github.com/flightsession/flightsession/internal/record"
 )
 
-// resources is the part of a call that concerns [Values].
-type resources struct {
-	hasUses atomic.Bool // spares most calls the lock of Values as they end
-	uses    []*Use
-	oneUse  [1]*Use // room for the first of them
-	// visited is the holder that a guest used first. It keeps to that one, even if
-	// the session ends or gains a holder meanwhile.
-	visited *holder
-}
-
 // A Use is one call's use of one resource. It keeps open each value that it is given.
 type Use struct {
 	values *Values
 	call   *Call
 	slot   *slot
+	next   atomic.Pointer[Use] // of the same call
 	// The call has the slot's turn while it has a lock, a lease or a task. A lock
 	// ends with the call, and a lease only when it is released. A task is this
 	// package's own work, such as an Open.
-	locks, leases, tasks int
-	gotTurn              chan struct{} // closed when it gets the turn; nil unless a goroutine has had to wait
+	locks, leases, tasks int32
 
-	given     []*instance
-	oneGiven  [1]*instance // room for the first of them
-	latest    *instance    // the value that it was last given
-	discarded *instance    // a value that it holds, and has reported broken
-	done      bool         // It has let go of everything.
+	hadTurn bool // It has had a lock or a lease.
+	asked   bool // It has asked for a value, whether or not it got one.
+	getter  bool // It counts among the slot's getters.
+	done    bool // It has let go of everything.
 
-	asked  bool        // It has asked for a value, whether or not it got one.
-	getter bool        // It counts among the slot's getters.
-	ownPin *record.Pin // what its latest Pin or Unpin left in force, or nil
-	// hadTurn says that it has had a lock or a lease, and pinnerInTurn is the slot's lastPinner as of then.
-	hadTurn      bool
-	pinnerInTurn *Use
+	gotTurn      chan struct{} // closed when it gets the turn; nil unless a goroutine has had to wait
+	given        []*instance
+	latest       *instance   // the value that it was last given
+	discarded    *instance   // a value that it holds, and has reported broken
+	ownPin       *record.Pin // what its latest Pin or Unpin left in force, or nil
+	pinnerInTurn *Use        // the slot's lastPinner as of its latest lock or lease
 }
 
 // give keeps in open for u. The lock of Values must be held.
@@ -74,15 +63,15 @@ func (vs *Values) hasValue(u *Use) bool {
 
 // UseSoFar returns c's latest use of a resource, or nil. It works after the
 // call, or its session, has ended.
-func (vs *Values) UseSoFar(c *Call, resource Resource) *Use {
+func (vs *Values) UseSoFar(c *Call, resource Resource) (latest *Use) {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
-	for _, u := range slices.Backward(c.peek().uses) {
+	for u := range c.uses {
 		if u.slot.resource == resource {
-			return u
+			latest = u
 		}
 	}
-	return nil
+	return latest
 }
 
 // Use returns c's use of a resource. Unless c is a guest, it must have a session.
@@ -133,48 +122,48 @@ func (c *Call) mayUse() error {
 func (vs *Values) use(c *Call, h *holder, resource Resource) (*Use, error) {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
-	has := &c.ensureExtra().resources
-	// Release reads these two in the opposite order, so one of us sees the other.
-	if has.hasUses.Store(true); c.Phase() == Over {
-		return nil, fault.CallOver
-	}
-	if !c.stands(Owner) {
-		if has.visited == nil && h == nil {
-			// The session may be over, or live elsewhere, so nothing may outlast the call.
-			h = newHolder(c.Session())
-			h.ended, h.private = fault.Closed, true
-		}
-		if has.visited == nil {
-			has.visited = h
-		}
-		h = has.visited
+	if first := c.firstUse.Load(); first != nil && !c.stands(Owner) {
+		h = first.slot.holder // A guest keeps to it, even if the session ends or gains a holder meanwhile.
+	} else if h == nil {
+		// The session may be over, or live elsewhere, so nothing may outlast the call.
+		h = newHolder(c.Session())
+		h.ended, h.private = fault.Closed, true
 	}
 	i := slices.IndexFunc(h.slots, func(s *slot) bool { return s.resource == resource })
 	if i < 0 {
 		i, h.slots = len(h.slots), append(h.slots, &slot{resource: resource, Settings: resource.Settings(), holder: h, taken: make(chan struct{}, 1)})
 	}
-	for _, u := range has.uses {
-		if u.slot == h.slots[i] {
+	link := &c.firstUse
+	for u := range c.uses {
+		if link = &u.next; u.slot == h.slots[i] {
 			return u, nil
 		}
 	}
 	u := &Use{values: vs, call: c, slot: h.slots[i]}
-	if u.given = u.oneGiven[:0]; has.uses == nil {
-		has.uses = has.oneUse[:0]
+	// An ending call does these two in the opposite order, so one of us sees the other.
+	if link.Store(u); c.Phase() == Over {
+		link.Store(nil)
+		return nil, fault.CallOver
 	}
-	has.uses = append(has.uses, u)
 	h.uses++
 	return u, nil
 }
 
+// uses yields the call's uses, oldest first. The lock of Values must be held.
+func (c *Call) uses(yield func(*Use) bool) {
+	for u := c.firstUse.Load(); u != nil && yield(u); {
+		u = u.next.Load()
+	}
+}
+
 // Release gives up the turns and values of a call that is over.
 func (vs *Values) Release(c *Call) {
-	if !c.peek().hasUses.Load() {
+	if c.firstUse.Load() == nil { // This spares most calls the lock.
 		return
 	}
 	vs.mu.Lock()
 	defer vs.unlock()
-	for _, u := range c.peek().uses {
+	for u := range c.uses {
 		vs.settle(u)
 	}
 }
