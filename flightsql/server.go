@@ -67,7 +67,7 @@ func Server(m *session.Manager, cfg Config) (middleware.ServerInterceptors, erro
 	if err != nil {
 		return middleware.ServerInterceptors{}, err
 	}
-	if s.tickets == nil && s.importUntil.IsZero() && len(s.declared.fromHeaders) == 0 {
+	if s.onlyAnswersActions() {
 		return middleware.ServerInterceptors{Stream: s.stream, Unary: s.sessions.Unary}, nil
 	}
 	return middleware.ServerInterceptors{Stream: s.stream, Unary: s.unary}, nil
@@ -109,6 +109,11 @@ func newServer(m *session.Manager, cfg Config) (s *server, err error) {
 	return s, err
 }
 
+// onlyAnswersActions reports whether package middleware can begin and run every other call alone.
+func (s *server) onlyAnswersActions() bool {
+	return s.tickets == nil && s.importUntil.IsZero() && len(s.declared.fromHeaders) == 0
+}
+
 // The interceptors below each have two halves. The outer one runs before package
 // middleware begins the call, and the inner one runs as that call's handler.
 
@@ -143,6 +148,9 @@ func (s *server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServ
 		defer finishRequest(stream, "FlightData")
 	case s.finishPuts && method == flightmsg.Handshake:
 		defer finishRequest(stream, "HandshakeRequest")
+	}
+	if s.onlyAnswersActions() && method != flightmsg.DoAction && method != flightmsg.ListActions {
+		return s.sessions.Stream(srv, stream, info, handler)
 	}
 	var badTicket error
 	if ctx := s.withImporter(stream.Context()); method == flightmsg.DoGet && s.tickets != nil {

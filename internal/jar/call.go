@@ -2,6 +2,7 @@ package jar
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -50,11 +51,7 @@ type nextHop struct {
 // which a second copy of the jar's interceptor knows to stand aside.
 type call struct {
 	grpc.EmptyCallOption
-	jar  *Jar
-	kind callKind
-	// unconfirmed is set for a login if the jar could not check beforehand that
-	// the session is alive.
-	unconfirmed bool
+	jar *Jar
 
 	// admit sets these, before the call is sent.
 	host   *host
@@ -62,14 +59,18 @@ type call struct {
 	number uint64
 	token  string // the session's name=value as the call carries it, or ""
 
-	// The jar's lock guards these.
-	stage responseStage
-	taken []cookie // the cookies of that stage
-	// started means that the call left with no token, and was given one.
-	started bool
-
 	// failure is set if the jar fails a call that the server did not.
 	failure atomic.Pointer[error]
+
+	// The jar's lock guards these three.
+	taken   *[]cookie // the cookies of its stage, or nil
+	stage   responseStage
+	started bool // The call left with no token, and was given one.
+
+	kind callKind
+	// unconfirmed is set for a login if the jar could not check beforehand that
+	// the session is alive.
+	unconfirmed bool
 }
 
 func (j *Jar) installedIn(opts []grpc.CallOption) bool {
@@ -96,11 +97,10 @@ func (j *Jar) Unary(ctx context.Context, method string, req, reply any, cc *grpc
 	return j.newCall(kindOf(method)).invoke(ctx, &nextHop{conn: cc, opts: opts, invoker: invoker}, method, req, reply)
 }
 
-// A unaryCall is a call with one response. It is one allocation.
+// A unaryCall is a call with one response.
 type unaryCall struct {
 	call
 	header, trailer metadata.MD
-	opts            [4]grpc.CallOption
 }
 
 func (j *Jar) newCall(kind callKind) *unaryCall { return &unaryCall{call: call{jar: j, kind: kind}} }
@@ -110,7 +110,7 @@ func (c *unaryCall) invoke(ctx context.Context, next *nextHop, method string, re
 	if err != nil {
 		return err
 	}
-	opts := append(append(c.opts[:0], next.opts...), &c.call, grpc.Header(&c.header), grpc.Trailer(&c.trailer))
+	opts := append(slices.Clip(next.opts), &c.call, grpc.Header(&c.header), grpc.Trailer(&c.trailer))
 	err = c.jar.send(ctx, &cookies, opts, func(ctx context.Context, opts []grpc.CallOption) error {
 		return next.invoker(ctx, method, req, reply, next.conn, opts...)
 	})

@@ -48,7 +48,7 @@ func (c *call) take(stage responseStage, header, trailer metadata.MD, end error)
 	}
 	if c.stage < stage {
 		c.keep(cookies, refused)
-		c.stage, c.taken = stage, cookies
+		c.stage, c.taken = stage, &cookies
 		h.refresh(now)
 	}
 	if refused {
@@ -78,7 +78,7 @@ func (c *call) keep(cookies []cookie, refused bool) {
 		in.byAction, in.byRefusal = c.kind == callAction, refused && in.isRemoval()
 		c.started = c.started || in.isToken() && c.token == ""
 		switch {
-		case in.isToken() && slices.ContainsFunc(c.taken, func(e cookie) bool { return e.pair == in.pair }):
+		case in.isToken() && c.taken != nil && slices.ContainsFunc(*c.taken, func(e cookie) bool { return e.pair == in.pair }):
 			// The trailers only repeat the headers, and later calls may have built on those.
 		case in.session && c.token == "" && (c.kind != callAction || h.start.pinned) && h.hasTokenBesides(c.number):
 			// This call left with no session. The one that it started must not displace a session that

@@ -2,6 +2,7 @@ package jar
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
@@ -43,7 +44,6 @@ type clientStream struct {
 	opened    atomic.Bool        // publishes ClientStream to onFinish
 	finished  atomic.Bool
 	sawHeader atomic.Bool
-	opts      [3]grpc.CallOption // spares most calls an allocation
 }
 
 func (s *clientStream) open(ctx context.Context, desc *grpc.StreamDesc, method string, next *nextHop) error {
@@ -59,7 +59,7 @@ func (s *clientStream) open(ctx context.Context, desc *grpc.StreamDesc, method s
 	if s.token == "" || s.jar.holdsOnLoss() && sessionID(s.token) != "" {
 		ctx, s.cancel = context.WithCancel(ctx)
 	}
-	opts := append(append(s.opts[:0], next.opts...), &s.call, grpc.OnFinish(s.onFinish))
+	opts := append(slices.Clip(next.opts), &s.call, grpc.OnFinish(s.onFinish))
 	err = s.jar.send(ctx, &cookies, opts, func(ctx context.Context, opts []grpc.CallOption) (err error) {
 		s.finished.Store(false) // A start that was stopped for want of TLS has finished too.
 		s.ClientStream, err = next.streamer(ctx, desc, next.conn, method, opts...)
