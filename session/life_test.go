@@ -146,6 +146,31 @@ func TestACapHoldsForAFloodOfCookielessClients(t *testing.T) {
 	})
 }
 
+func TestACallThatIsOvertakenAtTheCapStillGetsRoom(t *testing.T) {
+	ft.FakeTime(t, func(t *testing.T) {
+		r, s := newTxns(), ft.Start(t, ft.Config{})
+		r.Max, r.MaxWait = 2, time.Minute
+		for range r.Max {
+			ft.OK(t, s.Client().Do(ft.Using(r)).Err)
+		}
+		// This delays a call between making room and taking it.
+		s.Manager.Observe(func(_ context.Context, e session.Event) {
+			if e.Op == "close" {
+				time.Sleep(time.Second)
+			}
+		})
+		overtaken := make(chan error)
+		go func() { overtaken <- s.Client().Do(ft.Using(r)).Err }()
+		time.Sleep(time.Second / 2)
+		finish := s.Client().Start(func(ctx context.Context) error {
+			defer time.Sleep(time.Hour)
+			return ft.Using(r)(ctx)
+		})
+		ft.OK(t, <-overtaken)
+		finish()
+	})
+}
+
 func TestCallsWaitForRoomInOrderAndThenGetAClearError(t *testing.T) {
 	ft.BothModesOnFakeTime(t, func(t *testing.T, cfg ft.Config) {
 		r, s, l := newTxns(), ft.Start(t, cfg), new(ledger)

@@ -50,10 +50,11 @@ func (vs *Values) awaitRoom(ctx context.Context, s *slot) error {
 		}
 		vs.pools[s.resource] = p
 	}
-	if p.claims++; p.places.TryAcquire(1) {
+	p.claims++
+	// This comes first, since a free place may be the room that another call has made and is about to wait for.
+	if vs.makeRoom(p); p.places.TryAcquire(1) {
 		return nil
 	}
-	vs.makeRoom(p)
 	vs.unlock()
 	bounded, cancel := context.WithTimeout(ctx, s.MaxWait)
 	defer cancel()
