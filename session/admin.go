@@ -60,7 +60,8 @@ func (m *Manager) Kill(ctx context.Context, id string) (bool, error) {
 // KillPrincipal is [Manager.Kill] for each session that principal has when it
 // is called. It also ends the principal's statements and transactions that a
 // sqlsession pool is running with no session. Other replicas go by their own clocks
-// to tell which of those began before the kill.
+// to tell which of those began before the kill. In stateful mode, the store
+// remembers the kill for 30 days.
 //
 // It returns how many sessions it ended, plus how many such statements and
 // transactions it ended in this process. It needs a [Lister], or in stateless mode

@@ -11,6 +11,7 @@ import (
 
 	"github.com/flightsession/flightsession/internal/engine"
 	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/record"
 	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/session"
 )
@@ -105,6 +106,18 @@ func TestWorkHearsOfAKillByAnotherProcess(t *testing.T) {
 			ft.WantCode(t, call().Err, codes.NotFound, "operator")
 			ft.Equal(t, time.Since(start) <= 2*time.Second, true)
 			ft.Equal(t, [][]string{committing.ended(), running.ended(), bystander.ended()}, [][]string{{"killed"}, {"killed"}, nil})
+		}
+	})
+}
+
+func TestAStatefulManagersKillOfAPrincipalIsRememberedForThirtyDays(t *testing.T) {
+	ft.FakeTime(t, func(t *testing.T) {
+		for _, timeout := range []time.Duration{-1, time.Minute} {
+			store := session.NewMemoryStore()
+			s := ft.Start(t, ft.Config{Store: store, Session: session.Config{IdleTimeout: timeout, Lifetime: timeout}})
+			ft.Must(s.Manager.KillPrincipal(t.Context(), "user"))
+			marker := ft.Must(store.Load(t.Context(), "p."+record.Digest("user")))
+			ft.Equal(t, time.Until(marker.Expires).Round(time.Hour), 30*24*time.Hour)
 		}
 	})
 }

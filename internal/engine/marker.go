@@ -23,6 +23,10 @@ const (
 // markerMargin keeps a marker past its tokens' expiry, for replicas whose clocks differ.
 const markerMargin = 5 * time.Minute
 
+// statefulKillMemory is how long a stateful manager's kill of a principal is remembered. Its
+// own timeouts are no guide, since the marker ends only work and stateless sessions.
+const statefulKillMemory = 30 * 24 * time.Hour
+
 // hasMarkers is false only for a stateless manager with no Config.Revocations.
 func (m *Manager) hasMarkers() bool { return m.storage.Store.Load != nil }
 
@@ -107,11 +111,13 @@ func (m *stateless) revokeForRenewal(ctx context.Context, base, next *record.Ses
 	return err
 }
 
-// revoke writes a marker that outlasts every token of a session created at that
-// time, and reports whether there was none before.
+// revoke writes a marker, and reports whether there was none before. A stateless
+// manager's outlasts every token of a session created at that time.
 func (m *Manager) revoke(ctx context.Context, key string, created int64, reason fault.Reason) (first bool, err error) {
 	marker := record.Session{ID: key, Created: created, Used: record.Now(), Ended: reason}
-	if marker.Expires = m.cfg.Expiry.Deadline(&marker); marker.Expires != record.Never {
+	if _, isStateful := m.mode.(*stateful); isStateful {
+		marker.Expires = marker.Used + statefulKillMemory.Milliseconds()
+	} else if marker.Expires = m.cfg.Expiry.Deadline(&marker); marker.Expires != record.Never {
 		marker.Expires += markerMargin.Milliseconds()
 	}
 	return m.saveMarker(ctx, &marker, func(old *record.Session) bool { return old.Created >= created })
