@@ -59,7 +59,7 @@ func (c *cookieCarrier) read(ctx context.Context) (t engine.Tokens) {
 	return t
 }
 
-// findCookie returns the first copy of a cookie, and the last if there are several.
+// findCookie returns the first and the last copy of a cookie, which may be the same one.
 // A missing copy and a tombstone are both "".
 func findCookie(headers []string, name string) (first, last string) {
 	found := false
@@ -71,10 +71,10 @@ func findCookie(headers []string, name string) (first, last string) {
 			if !ok {
 				continue
 			}
-			if value, ok := strings.CutPrefix(strings.TrimSpace(rest), "="); ok && found {
-				last = tokenIn(value)
-			} else if ok {
-				first, found = tokenIn(value), true
+			if value, ok := strings.CutPrefix(strings.TrimSpace(rest), "="); ok {
+				if last = tokenIn(value); !found {
+					first, found = last, true
+				}
 			}
 		}
 	}

@@ -66,7 +66,9 @@ type Config struct {
 	//
 	// A call with an empty key has no session, and cannot start one. An error refuses
 	// the call, as UNAUTHENTICATED unless it has a gRPC status; only Handshake goes on.
-	// After CloseSession, the same key can start a new session.
+	// After CloseSession, the same key can start a new session. Clients that share a key
+	// share its session, so one's CloseSession ends it for all. Of the others, only
+	// those that keep cookies are told.
 	//
 	// The store remembers a key for at least a day after its session is lost, so that
 	// the client is told. A memory store forgets that when the server restarts. Then only

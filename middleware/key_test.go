@@ -239,6 +239,45 @@ func TestACookieShowsAKeysLossToAStoreThatHasForgottenIt(t *testing.T) {
 	ft.OK(t, cmp.Or(n.set(map[string]any{"a": "x"}), n.query()))
 }
 
+func TestAClientWithCookiesIsToldWhenAnotherEndsTheSessionOfTheirKey(t *testing.T) {
+	for _, startsAgain := range []bool{false, true} {
+		s := ft.Start(t, keyed(middleware.Config{HoldOnLoss: true}))
+		closer, other := withKey(s.Client()), &naiveClient{Client: withKey(s.Dial()), header: "cookie"}
+		ft.OK(t, other.set(map[string]any{"a": "x"}))
+		if closer.End(); startsAgain {
+			closer.Set("b", "y")
+		}
+		ft.OK(t, closer.Do(nil).Err)
+		if ft.WantCode(t, other.query(), codes.NotFound); !startsAgain {
+			wantEveryCallRefused(t, other)
+		}
+		ft.OK(t, cmp.Or(other.set(map[string]any{"a": "x"}), other.query()))
+	}
+}
+
+// Arrow C++ 22 sends every copy of a cookie, in either order.
+func TestAnOldCopyOfAKeysCookieIsNoLoss(t *testing.T) {
+	c := withKey(ft.Start(t, keyed(middleware.Config{HoldOnLoss: true})).Dial())
+	old := c.Set("a", "x").Cookie()
+	c.End()
+	ft.OK(t, c.With("cookie", old+"; arrow_flight_session_id=deleted").Do(nil).Err)
+	latest := c.Set("a", "y").Cookie()
+	for _, cookies := range []string{old + "; " + latest, latest + "; " + old} {
+		r := c.With("cookie", cookies).Do(nil)
+		ft.OK(t, r.Err)
+		ft.Equal(t, len(r.Trailer["set-cookie"]), 0)
+	}
+}
+
+func TestKeepRefusingLastsAsLongAsAKeyComesBack(t *testing.T) {
+	afterAKeysLoss(t, middleware.Config{KeepRefusing: true}, func(t *testing.T, c ft.Client) {
+		for range 5 {
+			ft.WantCode(t, c.Do(nil).Err, codes.NotFound)
+			time.Sleep(23 * time.Hour)
+		}
+	})
+}
+
 func TestAJarRestoresAKeysSession(t *testing.T) {
 	s, jar := ft.Start(t, keyed(middleware.Config{HoldOnLoss: true})), &middleware.Jar{HoldOnLoss: true}
 	c := withKey(s.Dial(jar.Client()))

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -25,8 +26,8 @@ import (
 const (
 	// keyMemory is the least time that a key's marker outlasts its session and its last call.
 	keyMemory = 24 * time.Hour
-	// freeKeyMemory is how long a marker stays once its key is free. Meanwhile a cookie
-	// of the closed session is deleted, and is not taken as the sign of a loss.
+	// freeKeyMemory is how long a marker stays once its key is free. It is not
+	// simply deleted, because a delete could overtake the start of the key's next session.
 	freeKeyMemory = time.Minute
 )
 
@@ -62,39 +63,46 @@ func (c *Call) HasKey() bool {
 	return false
 }
 
-// receipt is the cookie of a key that has a session. It gives access to nothing. If it
-// comes back and the store knows nothing of the key, the store has lost that session.
-func (src *keyedSource) receipt() string { return src.marker }
+// receipt returns the cookie of the key's session id, which gives access to nothing. It shows
+// which session a client has been using, even once the store has forgotten that one.
+func (src *keyedSource) receipt(id string) string { return src.marker + "." + id }
+
+// isStale reports whether cookie is the receipt of a session of this key other than id.
+func (src *keyedSource) isStale(cookie, id string) bool {
+	return strings.HasPrefix(cookie, src.marker) && !strings.HasSuffix(cookie, "."+id)
+}
 
 func (src *keyedSource) resume(c *Call, r Request) error {
-	s := &record.Session{Principal: r.Principal}
 	marker, err := src.loadMarker(c.Parent, src.marker, record.Now())
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case marker == nil && r.Token == src.receipt():
-		return fault.Lost(fault.Unknown)
-	case marker == nil:
-		return nil
-	case marker.Verifier == "":
-		if c.beginWith(s); r.Held || r.Token == src.receipt() {
-			c.reply().offer(Change{Clear: true})
-		}
+	}
+	var id string
+	if marker != nil {
+		id = marker.Verifier
+	}
+	s := &record.Session{Principal: r.Principal}
+	switch {
+	case src.isStale(r.Token, id) && src.isStale(r.LastToken, id):
+		return fault.Lost(fault.Unknown) // Another client of the key has ended that session, or the store has lost it.
+	case id == "":
 		return nil
 	case marker.Held:
-		src.named, s.Held = marker.Verifier, c.transport.HoldOnLoss
+		src.named, s.Held = id, c.transport.HoldOnLoss
 	default:
-		if err := src.join(c.Parent, c, marker.Verifier, s); err != nil {
-			return err
-		}
-		if r.Token != src.receipt() {
-			c.reply().offer(Change{Token: src.receipt()})
+		err = src.join(c.Parent, c, id, s)
+		if receipt := src.receipt(id); err == nil && r.Token != receipt && r.LastToken != receipt {
+			c.reply().offer(Change{Token: receipt})
 		}
 	}
-	if c.beginWith(s); marker.Expires < keyExpiry(s, keyMemory) {
+	// A loss, too, must be remembered for as long as the key comes back.
+	if (err == nil || errors.Is(err, fault.ErrLost)) && marker.Expires < keyExpiry(s, keyMemory) {
 		src.prolong(c.Parent, s)
 	}
-	return nil
+	if err == nil {
+		c.beginWith(s)
+	}
+	return err
 }
 
 // join joins c to session id, which the marker names, and reads that into s.
@@ -242,7 +250,7 @@ func (src *keyedSource) create(ctx context.Context, c *Call, s *record.Session) 
 	}
 	src.named = s.ID
 	c.accept(ctx, s, "")
-	c.reply().offer(Change{Token: src.receipt()})
+	c.reply().offer(Change{Token: src.receipt(s.ID)})
 	return nil
 }
 

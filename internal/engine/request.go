@@ -30,8 +30,8 @@ type Tokens struct {
 	// Token names or holds the session. IdleClock is the second cookie of a
 	// stateless session, which holds the time of its last use.
 	Token, IdleClock string
-	// These are the last copies, if several came. Arrow C++ 22 sends every copy that
-	// it was ever given, with the newest at one end or the other.
+	// These are the last copies of those cookies, and differ only if several came. Arrow C++ 22
+	// sends every copy that it was ever given, with the newest at one end or the other.
 	LastToken, LastIdleClock string
 }
 

@@ -51,7 +51,7 @@ func (m *stateless) resume(c *Call, r Request) error {
 		return invalidToken(err)
 	}
 	var other record.Session
-	if r.LastToken != "" && m.open(seal.Token, r.LastToken, &other) == nil && other.ID == s.ID && other.Changes > s.Changes {
+	if r.LastToken != r.Token && m.open(seal.Token, r.LastToken, &other) == nil && other.ID == s.ID && other.Changes > s.Changes {
 		*s = other
 	}
 	now := record.Now()
