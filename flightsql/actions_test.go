@@ -7,8 +7,6 @@ import (
 	"io"
 	"maps"
 	"math"
-	"os"
-	"os/exec"
 	"reflect"
 	"runtime"
 	"slices"
@@ -27,6 +25,7 @@ import (
 
 	"github.com/flightsession/flightsession/flightsql"
 	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/internal/testkit/testserver"
 	"github.com/flightsession/flightsession/internal/wire"
 	"github.com/flightsession/flightsession/middleware"
 	"github.com/flightsession/flightsession/session"
@@ -264,10 +263,7 @@ func TestArrowsAuthenticationRunsFirst(t *testing.T) {
 }
 
 func TestTheLibraryLinksNoArrow(t *testing.T) {
-	if _, err := exec.LookPath("go"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip("the go command is missing")
-	}
-	deps := string(ft.Must(exec.Command("go", "list", "-deps", ".").Output()))
+	deps := testserver.Output(t, "go", "list", "-deps", ".")
 	ft.Equal(t, strings.Contains(deps, "flightsession/session\n"), true)
 	for _, banned := range []string{"apache/arrow", "valkey", "pgx", "opentelemetry", "sqlite"} {
 		if strings.Contains(deps, banned) {
