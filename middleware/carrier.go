@@ -33,7 +33,7 @@ func newCookieCarrier(name, attributes string, stateless bool) (carrier, error) 
 	}
 	c := &cookieCarrier{name: name}
 	if stateless {
-		c.idleClockName = name + clockSuffix
+		c.idleClockName = name + flightmsg.ClockSuffix
 	}
 	for attribute := range strings.SplitSeq(attributes, ";") {
 		attribute = strings.Trim(attribute, " ")
@@ -103,7 +103,7 @@ func (c *cookieCarrier) render(change engine.Change) metadata.MD {
 		}
 	}
 	if change.Hold {
-		lines = append(lines, c.name+"="+lossMarker+c.attributes)
+		lines = append(lines, c.name+"="+flightmsg.LossMarker+c.attributes)
 	}
 	if change.Token != "" {
 		lines = append(lines, c.name+"="+change.Token+c.attributes)
@@ -137,7 +137,7 @@ func (h headerCarrier) read(ctx context.Context) (t engine.Tokens) {
 
 func (h headerCarrier) render(change engine.Change) metadata.MD {
 	if change.Hold {
-		return metadata.MD{string(h): {lossMarker}}
+		return metadata.MD{string(h): {flightmsg.LossMarker}}
 	}
 	return metadata.MD{string(h): {change.Token}}
 }

@@ -8,13 +8,7 @@ import (
 	"strings"
 
 	"github.com/flightsession/flightsession/internal/engine"
-)
-
-const (
-	statefulCookie  = "arrow_flight_session_id"
-	statelessCookie = "arrow_flight_session"
-	// clockSuffix names the cookie of a stateless session's idle clock.
-	clockSuffix = "_seen"
+	"github.com/flightsession/flightsession/internal/flightmsg"
 )
 
 // A Start says when a session starts.
@@ -121,9 +115,9 @@ func (c Config) carrier(traits engine.Traits) (carrier, error) {
 	case c.Header != "":
 		return newHeaderCarrier(c.Header)
 	case traits.Stateless:
-		return newCookieCarrier(cmp.Or(c.Cookie, statelessCookie), c.CookieAttributes, true)
+		return newCookieCarrier(cmp.Or(c.Cookie, flightmsg.StatelessCookie), c.CookieAttributes, true)
 	}
-	return newCookieCarrier(cmp.Or(c.Cookie, statefulCookie), c.CookieAttributes, false)
+	return newCookieCarrier(cmp.Or(c.Cookie, flightmsg.StatefulCookie), c.CookieAttributes, false)
 }
 
 // checkName accepts what is safe as both a cookie name and a metadata key.

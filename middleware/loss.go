@@ -15,9 +15,6 @@ import (
 
 // This file answers a server's calls whose session is lost.
 
-// lossMarker takes the place of a lost token under [Config.HoldOnLoss].
-const lossMarker = "lost"
-
 // noticeOfLoss returns what a client is told along with the loss of its session.
 func (s *server) noticeOfLoss() engine.Change {
 	return engine.Change{Hold: s.cfg.HoldOnLoss, Clear: !s.cfg.HoldOnLoss}

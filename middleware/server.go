@@ -99,7 +99,7 @@ func (s *server) stream(srv any, stream grpc.ServerStream, info *grpc.StreamServ
 
 // read returns a request with what the call's carrier holds.
 func (s *server) read(ctx context.Context) (r engine.Request) {
-	if r.Tokens = s.carrier.read(ctx); r.Token == lossMarker && s.cfg.HoldOnLoss {
+	if r.Tokens = s.carrier.read(ctx); r.Token == flightmsg.LossMarker && s.cfg.HoldOnLoss {
 		return engine.Request{Held: true}
 	}
 	return r

@@ -58,6 +58,16 @@ const RenewFlightEndpoint = "RenewFlightEndpoint"
 // a session for a transaction or other pinned state.
 const PinnedKey = "flight-session-pinned"
 
+// The cookies of a session. The two names are those of Arrow's own servers.
+const (
+	StatefulCookie  = "arrow_flight_session_id"
+	StatelessCookie = "arrow_flight_session"
+	// ClockSuffix names the cookie of a stateless session's idle clock.
+	ClockSuffix = "_seen"
+	// LossMarker is the value that takes the place of a lost token.
+	LossMarker = "lost"
+)
+
 // The session actions.
 const (
 	SetSessionOptions = "SetSessionOptions"

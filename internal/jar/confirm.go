@@ -47,7 +47,7 @@ func (j *Jar) learnListed(ctx context.Context, h *host, next *nextHop) {
 	j.mu.Lock()
 	// A stateless token holds its options, so they cannot go while it stays.
 	name, value, _ := strings.Cut(h.token, "=")
-	needed := j.holdsOnLoss() && h.state == sessionLive && len(h.listed) < len(h.options) && name != statelessCookie && !isSealed(value)
+	needed := j.holdsOnLoss() && h.state == sessionLive && len(h.listed) < len(h.options) && name != flightmsg.StatelessCookie && !isSealed(value)
 	j.mu.Unlock()
 	if needed {
 		_ = j.checkOptions(ctx, next, callAction) // The set has succeeded, whatever this says.

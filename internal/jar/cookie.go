@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/flightsession/flightsession/internal/flightmsg"
 )
 
 // A cookie is one entry of a jar, or what a response says about that entry.
@@ -29,7 +31,7 @@ type cookie struct {
 // isMarker reports whether c is what a server with HoldOnLoss gives a client in
 // place of a lost session's token.
 func (c cookie) isMarker() bool {
-	return c.session && c.pair != "" && c.pair[len(c.name)+1:] == lossMarker
+	return c.session && c.pair != "" && c.pair[len(c.name)+1:] == flightmsg.LossMarker
 }
 
 // isRemoval reports whether c takes away the value that was there.
@@ -37,7 +39,7 @@ func (c cookie) isRemoval() bool { return c.pair == "" || c.isMarker() }
 
 // isToken reports whether c names a session.
 func (c cookie) isToken() bool {
-	return c.session && !c.isRemoval() && !strings.HasSuffix(c.name, clockSuffix)
+	return c.session && !c.isRemoval() && !strings.HasSuffix(c.name, flightmsg.ClockSuffix)
 }
 
 // replaces reports whether c, which has just arrived, should take old's place.

@@ -7,14 +7,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-)
 
-// These are what servers send, whether ours or Arrow's.
-const (
-	statefulCookie  = "arrow_flight_session_id"
-	statelessCookie = "arrow_flight_session"
-	clockSuffix     = "_seen" // names the cookie of a stateless session's idle clock
-	lossMarker      = "lost"  // takes the place of a lost token
+	"github.com/flightsession/flightsession/internal/flightmsg"
 )
 
 // A Jar is safe for concurrent use once its Settings are set.
@@ -79,6 +73,6 @@ func (j *Jar) Reset() {
 // isSessionCookie reports whether a cookie is a session's token, or the idle
 // clock that goes with a stateless one.
 func (j *Jar) isSessionCookie(name string) bool {
-	name = strings.TrimSuffix(name, clockSuffix)
-	return name == statefulCookie || name == statelessCookie || name == *j.Settings.SessionCookie && name != ""
+	name = strings.TrimSuffix(name, flightmsg.ClockSuffix)
+	return name == flightmsg.StatefulCookie || name == flightmsg.StatelessCookie || name == *j.Settings.SessionCookie && name != ""
 }

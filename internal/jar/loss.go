@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/internal/flightmsg"
 	"github.com/flightsession/flightsession/internal/wire"
 )
 
@@ -136,7 +137,7 @@ func IsSessionLost(err error) bool {
 		}
 	}
 	return (s.Code() == codes.NotFound || s.Code() == codes.InvalidArgument) &&
-		strings.Contains(s.Message(), statefulCookie+" cookie")
+		strings.Contains(s.Message(), flightmsg.StatefulCookie+" cookie")
 }
 
 // adbcStatus returns the gRPC status behind the first adbc.Error in err's tree,

@@ -136,7 +136,7 @@ func (c *call) takeToken(in cookie) {
 func sessionID(pair string) string {
 	name, value, _ := strings.Cut(pair, "=")
 	id, _, _ := strings.Cut(value, ".")
-	if name == statefulCookie && !isSealed(value) || name != statelessCookie && uuid.Validate(id) == nil {
+	if name == flightmsg.StatefulCookie && !isSealed(value) || name != flightmsg.StatelessCookie && uuid.Validate(id) == nil {
 		return id
 	}
 	return ""
