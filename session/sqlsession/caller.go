@@ -38,7 +38,7 @@ func (p *Pool) identify(ctx context.Context) (who caller, err error) {
 // startSession starts one for a statement that is going to make state, now or when its ticket is fetched.
 func (p *Pool) startSession(ctx context.Context, who caller) (caller, error) {
 	who.call.ExpectPin()
-	if _, err := p.statePin.Get(ctx); err != nil {
+	if _, err := p.connectionPin.Get(ctx); err != nil {
 		return caller{}, err
 	}
 	return p.identify(ctx)

@@ -25,7 +25,7 @@ type carriedSettings struct {
 	changes  uint64
 }
 
-// sessionSettings returns those that the owner's statement must run with.
+// sessionSettings returns those that the owner's situationment must run with.
 func (l *loan) sessionSettings() map[string]string {
 	call, r := l.who.call, l.r
 	// A call that waited behind a SET, or whose stateless client missed a token, has an old copy of the session.
@@ -90,7 +90,7 @@ func (l *loan) storeChanges() {
 	call := l.who.call
 	call.Context = ctx
 	// The fence makes a replica that knows nothing of settings refuse the session.
-	if len(settings) > 0 && call.Fence(l.statePin.Name, true) != nil {
+	if len(settings) > 0 && call.Fence(l.connectionPin.Name, true) != nil {
 		return
 	}
 	if session.Update(ctx, func(s *session.State) error {
@@ -104,7 +104,7 @@ func (l *loan) storeChanges() {
 	l.r.options = maps.Clone(l.r.options)
 	maps.Copy(l.r.options, options)
 	if l.r.carried = (carriedSettings{settings, call.Changes()}); len(settings) == 0 {
-		_ = call.Fence(l.statePin.Name, false) // A fence that stays costs only a refusal.
+		_ = call.Fence(l.connectionPin.Name, false) // A fence that stays costs only a refusal.
 	}
 }
 

@@ -34,8 +34,8 @@ func (p *Pool) Write(ctx context.Context, transaction []byte, f func(ctx context
 	if err != nil {
 		return err
 	}
-	l.reading = dialect.Reading{Effect: dialect.Writes, Leaves: dialect.Settings, Defines: dialect.Tables}
-	if err := l.begin(); err != nil {
+	l.reading = dialect.Reading{Effect: dialect.Writes, Leaves: dialect.Traces, Defines: dialect.Tables}
+	if err := l.setUp(); err != nil {
 		return err
 	}
 	return l.run(nil, f)
@@ -74,13 +74,15 @@ func (p *Pool) Describe(ctx context.Context, st Statement) (*Conn, error) {
 }
 
 func (p *Pool) borrow(ctx context.Context, st Statement, why purpose) (*Conn, error) {
+	// The server's own SQL sees what the session's transaction has done.
+	st.plan.follows = st.plan.follows || st.SQL == ""
 	l, err := p.lend(ctx, st, why)
 	// A ticket whose write could not run may be tried again.
 	if p.spent.set(st.plan.once, err == nil); err != nil {
 		return nil, err
 	}
 	r := &l.reading
-	needsState := l.place == inside || l.place == beside || l.place == clearLoss || l.r.rest == held || l.r.tx != nil && l.joins(l.state())
+	needsState := l.place == inside || l.place == beside || l.place == clearLoss || l.r.rest == held || l.r.tx != nil && l.joins(l.situation())
 	makesState := l.want.User != nil && (r.Controls() || r.Leaves > dialect.Traces)
 	return &Conn{Conn: l.r.conn.SQL, loan: l, pinned: needsState || makesState || r.Recalls != dialect.NoRecall}, nil
 }
@@ -96,11 +98,11 @@ func (c *Conn) Close() error {
 		l := c.loan
 		defer l.unlock()
 		c.Conn = nil // It may be another session's from now on.
+		if l.releaseGuard != nil {
+			l.releaseGuard(false)
+		}
 		switch {
 		case l.purpose == toRun:
-			if l.releaseGuard != nil {
-				l.releaseGuard(false)
-			}
 			c.closed = l.observe(conns.Unreported, nil, false)
 		case l.st.SQL == "" || l.ctx.Err() != nil:
 			l.r.conn.MarkUsed()

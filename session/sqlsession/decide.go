@@ -4,8 +4,8 @@ import "github.com/flightsession/flightsession/session/sqlsession/internal/diale
 
 // This file decides where a statement runs, or why it does not. It has no I/O and no locks.
 
-// A state is all that a decision depends on, apart from the request.
-type state struct {
+// A situation is all that a decision depends on, apart from the request.
+type situation struct {
 	role    role
 	tx      txState
 	begunBy beginner
@@ -53,7 +53,7 @@ type aim uint8
 
 const (
 	unnamed      aim = iota // One that SQL has begun, if there is one.
-	named                   // The reservation's, whichever way that began.
+	present                 // The reservation's, whichever way that began.
 	outside                 // None.
 	outsideClean            // None, and it was planned when the session had no other state either.
 )
@@ -62,9 +62,9 @@ const (
 type action struct {
 	refusal refusal
 	place   place
-	// pinState and pinTransaction come before the statement. So it does not run if the pin
+	// pinsRest and pinsTransaction come before the statement. So it does not run if the pin
 	// cannot be stored, and a stateless session's new token goes out before any rows do.
-	pinState, pinTransaction bool
+	pinsRest, pinsTransaction bool
 }
 
 // A place is where a statement runs.
@@ -106,7 +106,7 @@ func (q *request) resolved() purpose {
 	return toRun
 }
 
-// runs reports whether the client's statement is going to run, now or when its ticket is fetched.
+// runs reports whether the client's situationment is going to run, now or when its ticket is fetched.
 func (q *request) runs() bool { return q.purpose != toDescribe && q.purpose != toConfigure }
 
 func (q *request) onlyReads() bool {
@@ -117,12 +117,12 @@ func (q *request) onlyReads() bool {
 func (q *request) onlyEnds() bool { return q.reading.OnlyControls() && q.reading.Ends }
 
 // joins reports whether a request is meant for the transaction of s.
-func (q *request) joins(s state) bool {
-	return s.tx != noTransaction && (q.aim == named || q.aim == unnamed && (s.begunBy == bySQL || q.onlyEnds()))
+func (q *request) joins(s situation) bool {
+	return s.tx != noTransaction && (q.aim == present || q.aim == unnamed && (s.begunBy == bySQL || q.onlyEnds()))
 }
 
-// decide is the whole policy of the pool.
-func decide(s state, q *request) action {
+// decide places a request that has found its reservation.
+func decide(s situation, q *request) action {
 	switch {
 	case s.tx == lost && q.reading.Command == dialect.Rollback && q.aim < outside:
 		return action{place: clearLoss}
@@ -133,7 +133,7 @@ func decide(s state, q *request) action {
 	case s.tx != noTransaction && (q.purpose == toBegin || !q.joins(s) && q.reading.Controls()):
 		return action{refusal: secondTransaction}
 	case q.purpose == toBegin:
-		return action{place: reserved, pinTransaction: s.role == owner}
+		return action{place: reserved, pinsTransaction: s.role == owner}
 	}
 	a := action{place: placeFor(s, q)}
 	if !q.runs() {
@@ -143,13 +143,13 @@ func decide(s state, q *request) action {
 		return action{refusal: refusal}
 	}
 	if s.role == owner && a.place != apart {
-		a.pinState = pinsState(s, q, a.place)
-		a.pinTransaction = s.tx == noTransaction && q.reading.Opens && q.resolved() == toRun
+		a.pinsRest = mustPinRest(s, q, a.place)
+		a.pinsTransaction = s.tx == noTransaction && q.reading.Opens && q.resolved() == toRun
 	}
 	return a
 }
 
-func placeFor(s state, q *request) place {
+func placeFor(s situation, q *request) place {
 	r := &q.reading
 	switch begun := s.tx == open || s.tx == failed; {
 	case q.joins(s) && (begun || q.runs()):
@@ -168,7 +168,7 @@ func placeFor(s state, q *request) place {
 	return reserved
 }
 
-func refusalFor(s state, q *request, where place) refusal {
+func refusalFor(s situation, q *request, where place) refusal {
 	r, keeps := &q.reading, s.role == owner && where != apart
 	switch {
 	case where == beside && q.aim == outsideClean: // Neither that connection nor another would do what the client meant.
@@ -194,8 +194,8 @@ func refusalFor(s state, q *request, where place) refusal {
 	return 0
 }
 
-// pinsState reports whether the session's state must be pinned before a statement runs.
-func pinsState(s state, q *request, where place) bool {
+// mustPinRest reports whether the session's state must be pinned before a statement runs.
+func mustPinRest(s situation, q *request, where place) bool {
 	r := &q.reading
 	outlastsRollback := r.Leaves >= dialect.Locks || s.dedicated && !r.OnlyControls()
 	makes := r.Leaves >= dialect.Objects || r.Leaves == dialect.Settings && !s.carries

@@ -11,6 +11,7 @@ import (
 // An Engine holds the hooks with which the pool asks a connection what it holds. Start
 // from [DuckDB], [PostgreSQL] or [SQLite], whose hooks run only after SQL that needs
 // them, or from the zero Engine, whose hooks run after every statement. Any may be nil.
+// A hook that panics counts as one that has failed.
 type Engine struct {
 	// InTransaction reports whether conn has a transaction open. With pgx, the pool reads
 	// the driver's own status instead. With neither, it goes by BEGIN, COMMIT and ROLLBACK
@@ -41,7 +42,7 @@ type Engine struct {
 }
 
 // PostgreSQL returns the hooks for one PostgreSQL database, with pgx's database/sql
-// driver. Turn the driver's statement cache off, or pg_prepared_statements shows one session another's SQL.
+// driver. Turn the driver's situationment cache off, or pg_prepared_statements shows one session another's SQL.
 //
 // A connection is pinned while it has a transaction, a temp object, an advisory lock, a LISTEN, a
 // PREPARE, a cursor WITH HOLD, or a setting that its session does not carry. The pool asks

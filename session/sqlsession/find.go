@@ -123,7 +123,7 @@ func (l *loan) lockOwn(has *reservation) error {
 func (l *loan) awaitOwn() error {
 	find := func() (*reservation, error) { return l.currentReservation(l.who.call) }
 	if l.who.call.HasSealedTicket() && !l.st.plan.NeedsNoState { // It must not run without the state that it was planned on.
-		find = func() (*reservation, error) { return l.statePin.Get(l.ctx) }
+		find = func() (*reservation, error) { return l.connectionPin.Get(l.ctx) }
 	}
 	for {
 		r, err := find()
@@ -151,10 +151,10 @@ func (l *loan) awaitOwn() error {
 // currentReservation returns a session's reservation, even if another call has unpinned it since
 // this one began. That loses nothing, because only a reservation that holds no state is unpinned.
 func (p *Pool) currentReservation(call engine.Access) (*reservation, error) {
-	r, err := p.statePin.Get(call)
+	r, err := p.connectionPin.Get(call)
 	if errors.Is(err, fault.ErrPinEnded) {
-		call.ForgetEndedPin(p.statePin.Name)
-		return p.statePin.Get(call)
+		call.ForgetEndedPin(p.connectionPin.Name)
+		return p.connectionPin.Get(call)
 	}
 	return r, err
 }
@@ -170,7 +170,7 @@ func (l *loan) findSlot(has *reservation) (err error) {
 		number := call.CountedPin(name).Number
 		switch wasFlightSQL := r.flightPins[0] <= number && number <= r.flightPins[1]; {
 		case has != nil, l.aim >= outside:
-		case wasFlightSQL && !l.onlyEnds() && (l.aim == unnamed || l.st.plan.beside == number): // That transaction took only the statements that named it.
+		case wasFlightSQL && !l.onlyEnds() && (l.aim == unnamed || l.st.plan.beside == number || !l.runs() && len(l.st.Transaction) == 0): // That transaction took only the statements that named it.
 			l.aim = outside
 		case call.HasSealedTicket():
 			return err
@@ -217,7 +217,7 @@ func (l *loan) adopt(from *reservation) error {
 		return l.noSuchTransaction()
 	case r.tx != nil:
 		return errSecondTransaction
-	case from.conn != nil && r.conn != nil:
+	case from.conn != nil && (r.conn != nil || len(l.sessionSettings()) > 0):
 		return precondition("the transaction began before this session, and cannot see its temp objects or settings; roll it back")
 	}
 	if err := l.pinNewTransaction(from.tx); err != nil {

@@ -150,8 +150,7 @@ func (p *Pool) makeRoom(ctx context.Context, want *conns.Request, capped bool, w
 		if now == nil || now.pipe == nil || e.Why != "statement" {
 			continue
 		}
-		sameClient := now.user == want.User && (now.user != nil || now.origin == from)
-		if stalled := now.pipe.Stalled(); stalled > 0 && (sameClient || stalled >= abandonedAfter) && now.pipe.Hurry(spool.Preferred) {
+		if stalled := now.pipe.Stalled(); stalled > 0 && (now.isFor(want, from) || stalled >= abandonedAfter) && now.pipe.Hurry(spool.Preferred) {
 			return
 		}
 	}

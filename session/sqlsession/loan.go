@@ -15,12 +15,12 @@ import (
 
 // A loan is one call's hold on the turn of a reservation. Every loan takes the same steps:
 //
-//	lock     find the reservation, and wait for its turn     find.go
-//	decide   choose where the statement runs                 decide.go
-//	prepare  get a connection, give it the options, and pin  this file
-//	run      run the statement                               run.go
-//	observe  ask the connection what it holds                run.go
-//	unlock   record that in the session, and yield the turn  this file and pins.go
+//	lock      find the reservation, wait for its turn, and see what it has    find.go
+//	decide    choose where the statement runs, by its text and its stored code  decide.go
+//	carryOut  get a connection, give it the options, and pin                    this file
+//	run       run the statement                                                 run.go
+//	observe   ask the connection what it holds, and pin that                    run.go
+//	unlock    give up what is no longer needed, and yield the turn              this file and pins.go
 type loan struct {
 	*Pool
 	ctx context.Context
@@ -29,7 +29,7 @@ type loan struct {
 	request
 	action
 
-	r    *reservation
+	r    *reservation // It changes if the statement runs apart.
 	role role
 	want conns.Request
 
@@ -51,7 +51,7 @@ func (p *Pool) lend(ctx context.Context, st Statement, why purpose) (*loan, erro
 	if err != nil {
 		return nil, err
 	}
-	return l, l.begin()
+	return l, l.setUp()
 }
 
 func (p *Pool) newLoan(ctx context.Context, st Statement, why purpose) (*loan, error) {
@@ -64,11 +64,10 @@ func (p *Pool) newLoan(ctx context.Context, st Statement, why purpose) (*loan, e
 	return l, nil
 }
 
-// begin takes the steps that come before the statement. If it fails, the loan is over.
-func (l *loan) begin() error {
-	ready := false
-	defer func() { // also if a hook panics
-		if !ready && l.r != nil {
+// setUp takes the steps that come before the statement. If it fails, the loan is over.
+func (l *loan) setUp() (err error) {
+	defer func() {
+		if err != nil && l.r != nil {
 			l.unlock()
 		}
 	}()
@@ -79,23 +78,23 @@ func (l *loan) begin() error {
 		return err
 	}
 	// The text alone may be enough for a refusal, which then need not wait for the catalog.
-	if l.action = decide(l.state(), &l.request); l.refusal == 0 && l.runs() && len(l.reading.Names) > 0 {
+	l.action = decide(l.situation(), &l.request)
+	if l.refusal == 0 && l.runs() && len(l.reading.Names) > 0 {
 		if err := l.conns.Follow(l.ctx, &l.reading, l.st.SQL, l.st.Arguments, &l.want, l.r.conn); err != nil {
 			return err
 		}
-		l.action = decide(l.state(), &l.request)
+		l.action = decide(l.situation(), &l.request)
 	}
 	if l.refusal != 0 {
 		return l.explain(l.refusal)
 	}
-	if l.purpose = l.resolved(); l.place == clearLoss && l.runs() && !l.st.plan.RolledBack {
+	l.purpose = l.resolved()
+	if l.place == clearLoss && l.runs() && !l.st.plan.RolledBack {
 		if err := l.clearTransactionLoss(); err != nil {
 			return err
 		}
 	}
-	err := l.prepare()
-	ready = err == nil
-	return err
+	return l.carryOut()
 }
 
 // check brings the reservation up to date with its connection, before a decision.
@@ -104,7 +103,7 @@ func (l *loan) check() error {
 	if r.conn != nil && l.purpose != toPlan && !r.conn.IsAlive(l.ctx) {
 		l.loseConnection(brokenConnection)
 	}
-	if !l.reading.Commits || !l.joins(l.state()) || l.purpose == toDescribe || l.purpose == toPlan || r.tx == nil || r.tx.state == lost {
+	if !l.reading.Commits || !l.joins(l.situation()) || l.purpose == toDescribe || l.purpose == toPlan || r.tx == nil || r.tx.state == lost {
 		return nil
 	}
 	if l.reading.CommitsFirst && r.tx.state == open && !r.conn.CanCommit(l.ctx) {
@@ -113,10 +112,10 @@ func (l *loan) check() error {
 	return l.confirmTransaction()
 }
 
-// state returns what a decision depends on.
-func (l *loan) state() state {
+// situation returns what a decision depends on.
+func (l *loan) situation() situation {
 	r := l.r
-	s := state{
+	s := situation{
 		role: l.role, rest: r.rest, mayHold: r.conn != nil && r.conn.MayHold(), dedicated: l.conns.Dedicated,
 		carries:    l.CarrySettings && l.purpose != toPlan && !l.who.call.HasSealedTicket(),
 		unanswered: l.unplaced && l.unanswered.has(originOf(l.ctx, l.who.Principal)),
@@ -131,8 +130,8 @@ func (l *loan) state() state {
 	return s
 }
 
-// prepare carries out the decision, up to the statement itself.
-func (l *loan) prepare() error {
+// carryOut acts on the decision, up to the statement itself.
+func (l *loan) carryOut() error {
 	if l.needsConnection() {
 		if l.place == apart || l.place == clearLoss {
 			l.stepAside()
@@ -140,6 +139,9 @@ func (l *loan) prepare() error {
 		if err := l.connect(); err != nil {
 			return err
 		}
+	}
+	if l.place == beside && (l.purpose == toRun || l.purpose == toDescribe) {
+		l.releaseGuard = l.r.conn.Guard(l.ctx)
 	}
 	if !l.runs() {
 		return nil
@@ -158,8 +160,6 @@ func (l *loan) prepare() error {
 			return err
 		}
 		r.tx.state, r.tx.used = open, time.Now()
-	case l.place == beside:
-		l.releaseGuard = r.conn.Guard(l.ctx)
 	}
 	return nil
 }
@@ -186,11 +186,11 @@ func (l *loan) connect() (err error) {
 		p := l.Pool
 		r.work = l.who.call.BeginWork(func(why fault.Reason) { p.end(r, whyEnded(why)) })
 	}
+	if l.runs() {
+		l.spoolOwnResults()
+	}
 	recalls := l.purpose == toRun && l.reading.Recalls != dialect.NoRecall && (!l.conns.Dedicated || l.want.User == nil)
 	if r.conn == nil {
-		if recalls {
-			l.awaitLastWriter()
-		}
 		if r.conn, err = l.conns.Acquire(l.ctx, &l.want); err != nil {
 			return err
 		}
@@ -198,7 +198,7 @@ func (l *loan) connect() (err error) {
 	l.publish(true)
 	// A statement that only controls the transaction needs no options, and must get through whatever they are.
 	if r.conn.Transaction == conns.Idle || !l.reading.OnlyControls() {
-		refused := r.conn.Prepare(l.ctx, l.want.Options, l.want.Settings)
+		refused := r.conn.Configure(l.ctx, l.want.Options, l.want.Settings)
 		if err := refused[""]; err != nil {
 			return precondition("the settings that this session made earlier cannot be made again: %v. Close the session to go on without them", err)
 		}
@@ -217,15 +217,27 @@ func (l *loan) connect() (err error) {
 	return nil
 }
 
-// awaitLastWriter frees the connection that ran the session's last write, if a result is streaming from it.
-func (l *loan) awaitLastWriter() {
-	for _, e := range l.table.entries() {
-		if now := e.reservation.running.Load(); now != nil && now.pipe != nil && l.want.User.LastWroteOn(now.conn) {
-			now.pipe.Hurry(spool.Preferred)
+// spoolOwnResults sends to the spool those of the client's streaming results that would be in its
+// statement's way, as they could not be on one connection. They have locks, and one may
+// have the connection that remembers the client's last write.
+func (l *loan) spoolOwnResults() {
+	r, inSQLite := &l.reading, l.dialect == dialect.SQLite
+	needsLocks := r.Effect == dialect.Writes && (r.Leaves > dialect.Nothing || inSQLite) || inSQLite && r.Commits
+	if !needsLocks && r.Recalls == dialect.NoRecall {
+		return
+	}
+	from := originOf(l.ctx, l.who.Principal)
+	ctx, cancel := context.WithTimeout(l.ctx, 2*time.Second) // The statement can fail or wait by itself.
+	defer cancel()
+	for _, now := range l.table.streams() {
+		remembers := r.Recalls != dialect.NoRecall && l.want.User.LastWroteOn(now.conn)
+		if !remembers && (!needsLocks || !now.isFor(&l.want, from)) {
+			continue
+		}
+		if news := now.pipe.Hurry(spool.Preferred); remembers || news && inSQLite {
 			select {
 			case <-now.done:
-			case <-l.ctx.Done():
-			case <-time.After(l.maxWait()):
+			case <-ctx.Done():
 			}
 		}
 	}

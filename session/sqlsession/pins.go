@@ -33,7 +33,7 @@ const (
 func (p *Pool) declarePins() {
 	// The reservation times its transaction out itself. One that has not begun holds nothing, and may last longer.
 	longest := max(p.pinnedTimeout(), 2*p.transactionTimeout())
-	p.statePin = session.Resource[*reservation]{
+	p.connectionPin = session.Resource[*reservation]{
 		Name: p.storedName("SQL connection"), IdleTimeout: unpinnedLifetime + longest, PinnedTimeout: p.pinnedTimeout(),
 		Open: func(context.Context) (*reservation, error) { return newReservation(new(conns.User)), nil },
 		Close: func(_ context.Context, r *reservation, why session.Reason) error {
@@ -82,7 +82,7 @@ func (l *loan) pinAhead() error {
 	if l.purpose == toRun {
 		delete(r.promises, l.st.plan.ID)
 	}
-	if l.pinState {
+	if l.pinsRest {
 		if err := l.pinRest(); err != nil {
 			return err
 		}
@@ -95,7 +95,7 @@ func (l *loan) pinAhead() error {
 			r.promises[l.st.plan.ID] = time.Now().Add(min(promiseLifetime, l.pinnedTimeout()/2))
 		}
 	}
-	if l.pinTransaction && l.purpose == toRun {
+	if l.pinsTransaction && l.purpose == toRun {
 		return l.pinSQLTransaction()
 	}
 	return nil
@@ -106,7 +106,7 @@ func (l *loan) pinRest() error {
 	if l.session == nil {
 		return l.cannotKeep("left temp objects, locks or settings")
 	}
-	err := l.statePin.Pin(l.session)
+	err := l.connectionPin.Pin(l.session)
 	l.r.pinned, l.r.pass = err == nil, l.session.Pass()
 	return err
 }
@@ -257,9 +257,9 @@ func (l *loan) releasePins() {
 	switch {
 	case needless:
 		r.pinned = false
-		_ = unpin(l.session, &l.statePin)
+		_ = unpin(l.session, &l.connectionPin)
 	case r.pinned && r.rest == restLost:
-		l.statePin.Discard(l.session)
+		l.connectionPin.Discard(l.session)
 	case l.role == owner && !l.who.call.HasSealedTicket() && (r.pinned || r.tx != nil):
 		r.pass = l.session.Pass()
 	}

@@ -93,13 +93,14 @@ type Pool struct {
 	spool   spool.Spool
 	table   table
 	// These are the values that a session pins. See pins.go.
-	statePin       session.Resource[*reservation]
+	connectionPin  session.Resource[*reservation]
 	transactionPin session.Resource[*transactionSlot]
 
 	unanswered unansweredBegins
 	bindings   bindings
-	spent      spentTickets
-	loggedFull atomic.Int64 // when the log last said that the pool was full, in Unix seconds
+	spent      recent[string] // the tickets whose writes this process has run
+	preparers  recent[origin] // those that have prepared a write with no session and no transaction
+	loggedFull atomic.Int64   // when the log last said that the pool was full, in Unix seconds
 }
 
 // start prepares the pool on first use, and returns what is wrong with its fields.

@@ -41,7 +41,8 @@ type prepared struct {
 //
 // In a session, a prepared statement runs in the session's present transaction. If it was
 // prepared in a Flight SQL transaction, it needs one: with none open, or with no session
-// in which to find the next, it is NOT_FOUND once that has ended.
+// in which to find the next, it is NOT_FOUND once that has ended. With no session, one that was
+// prepared outside any transaction stays outside, since its runs do not say who sends them.
 //
 // One prepared with no session serves the session that its client starts
 // later. If st needs a session, as BEGIN does, Prepare starts it: the client's
@@ -52,7 +53,8 @@ func (p *Pool) Prepare(ctx context.Context, st Statement, parameters int) (handl
 		return nil, err
 	}
 	h := prepared{ID: newID(), Made: time.Now().Truncate(time.Millisecond), Parameters: parameters}
-	switch r := p.dialect.Read(st.SQL); {
+	r := p.dialect.Read(st.SQL)
+	switch {
 	case who.ID != "":
 	case r.MakesState || r.Opens && len(st.Transaction) == 0:
 		if who, err = p.startSession(ctx, who); err != nil {
@@ -63,11 +65,13 @@ func (p *Pool) Prepare(ctx context.Context, st Statement, parameters int) (handl
 		who.call.StartEarly()
 	}
 	if len(st.Transaction) > 0 {
-		if r := p.table.findTransaction(st.Transaction, who.Principal); r != nil && r.user == nil {
-			r.prepared.Store(true)
+		if has := p.table.findTransaction(st.Transaction, who.Principal); has != nil && has.user == nil {
+			has.prepared.Store(true)
 		}
 	} else if pin := who.call.RecordedPin(p.transactionPin.Name); pin.InForce() {
 		h.Beside = pin.Number
+	} else if p.StartSessions && who.ID == "" && r.Effect != dialect.Reads {
+		p.preparers.set(originOf(ctx, who.Principal), true)
 	}
 	h.Session = who.ID
 	if h.storedStatement, err = store(Statement{SQL: st.SQL, Transaction: st.Transaction}); err != nil {
@@ -76,7 +80,7 @@ func (p *Pool) Prepare(ctx context.Context, st Statement, parameters int) (handl
 	return marshal(h)
 }
 
-// statement returns the handle's statement, with its arguments.
+// statement returns the handle's situationment, with its arguments.
 func (h prepared) statement() (Statement, error) {
 	st, err := h.load()
 	st.plan = plan{follows: true, outlives: len(h.Transaction) > 0, beside: h.Beside}

@@ -47,7 +47,7 @@ func (p *Pool) Query(ctx context.Context, st Statement) (ticket []byte, err erro
 	return l.runToEnd()
 }
 
-// runToEnd runs the loan's statement, and returns a ticket for its result.
+// runToEnd runs the loan's situationment, and returns a ticket for its result.
 func (l *loan) runToEnd() (ticket []byte, err error) {
 	result, st := l.spool.NewResult(), l.st
 	defer result.Discard()
@@ -77,8 +77,8 @@ func (l *loan) spoolError(what string, err error) error {
 // It is closed when ctx ends, so closing it sooner only frees its connection sooner.
 //
 // A read streams in constant memory, on any replica unless it needs its session's pinned
-// connection. If another call needs its connection, the rest goes to the spool. Closing
-// it early leaves its transaction as it was, and a rollback of that transaction fails it.
+// connection. If another call needs its connection, or its own client may need its locks, the rest goes to
+// the spool. Closing it early leaves its transaction as it was, and a rollback of that transaction fails it.
 func (p *Pool) Fetch(ctx context.Context, ticket []byte) (io.ReadCloser, error) {
 	if rows, found := bytes.CutPrefix(ticket, []byte(rowsPrefix)); found {
 		return io.NopCloser(bytes.NewReader(rows)), nil
@@ -98,7 +98,7 @@ func (p *Pool) Fetch(ctx context.Context, ticket []byte) (io.ReadCloser, error) 
 		err = notFound(l.who, "query", "it was planned in another session")
 	}
 	if err == nil {
-		err = l.begin()
+		err = l.setUp()
 	}
 	if p.spent.set(st.plan.once, err == nil); err != nil {
 		return nil, err
@@ -126,7 +126,7 @@ func (p *Pool) fetchSpooled(ctx context.Context, id string) (io.ReadCloser, erro
 	return result, nil
 }
 
-// stream runs the loan's statement in the background, and returns its result once that has begun.
+// stream runs the loan's situationment in the background, and returns its result once that has begun.
 func (l *loan) stream() (io.ReadCloser, error) {
 	patience, st, ctx := l.pinnedTimeout(), l.st, l.ctx
 	if l.place == inside || l.place == beside {
@@ -173,7 +173,7 @@ func (s *streamed) explain(err error) error {
 		return s.loan.spoolError("the rest of the result was dropped when another call needed its connection. The statement only reads", failure.Cause)
 	case errors.Is(err, spool.ErrStalled):
 		return status.Error(codes.DeadlineExceeded, "the result timed out, because its client had stopped reading it")
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF): // A reader could take it for the end of the rows.
+	case errors.Is(err, io.ErrUnexpectedEOF): // A reader could take it for the end of the rows.
 		return fmt.Errorf("the result is incomplete: %s", err.Error())
 	}
 	return err

@@ -104,6 +104,11 @@ type running struct {
 	done        chan struct{}
 }
 
+// isFor reports whether the statement is that of the client which makes a request.
+func (s *running) isFor(want *conns.Request, from origin) bool {
+	return s.user == want.User && (s.user != nil || s.origin == from)
+}
+
 func newReservation(user *conns.User) *reservation {
 	return &reservation{turn: make(chan struct{}, 1), user: user}
 }
@@ -207,7 +212,7 @@ func (l *loan) setTimer() {
 	}
 }
 
-// end stops r's statement, and closes its connection. Its client is told why.
+// end stops r's situationment, and closes its connection. Its client is told why.
 func (p *Pool) end(r *reservation, why string) {
 	p.order(r, func(l *loan) { l.loseConnection(why) })
 	if now := r.running.Load(); now != nil {
@@ -269,6 +274,9 @@ func (l *loan) forgetTransaction() {
 // tidy derives the state of the rest from the connection, and gives back one that holds nothing.
 func (l *loan) tidy() {
 	r := l.r
+	if r.tx != nil && r.tx.state == pending && r.tx.begunBy == bySQL { // Its BEGIN did not run.
+		l.forgetTransaction()
+	}
 	switch c := r.conn; {
 	case r.rest == restLost:
 	case c == nil:

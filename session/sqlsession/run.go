@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
 	"strings"
 	"time"
@@ -18,7 +17,7 @@ import (
 	"github.com/flightsession/flightsession/session/sqlsession/internal/spool"
 )
 
-// This file runs a loan's statement, and acts on what that has left in the connection.
+// This file runs a loan's situationment, and acts on what that has left in the connection.
 
 // run calls f, which runs the statement, and then ends the loan. pipe is nil unless f streams to it.
 func (l *loan) run(pipe *spool.Pipe, f func(context.Context, *sql.Conn) error) (err error) {
@@ -55,6 +54,7 @@ func (l *loan) run(pipe *spool.Pipe, f func(context.Context, *sql.Conn) error) (
 	outcome := conns.Succeeded
 	if err != nil {
 		outcome = conns.Errored
+		l.conns.NoteFailure(err)
 	}
 	// A result that its client has abandoned must not cost that client its transaction.
 	if abandoned := err != nil && (ctx.Err() != nil || pipe != nil && pipe.Broken() != nil); l.releaseGuard != nil {
@@ -146,7 +146,8 @@ func (l *loan) keepRest(outcome conns.Outcome) error {
 	const gone = "ran, and left temp objects, locks or settings, which "
 	switch l.storeChanges(); {
 	case l.role != owner && c.Transaction != conns.Idle:
-		if r.rest != held && l.reading.Leaves >= dialect.Settings && outcome != conns.Errored && c.SeemsToHold(l.ctx) {
+		seemsTo := l.reading.Leaves >= dialect.Settings || l.st.SQL == "" // Write has no text to show it.
+		if r.rest != held && seemsTo && outcome != conns.Errored && c.SeemsToHold(l.ctx) {
 			return l.cannotKeep(gone + "will end with its transaction")
 		}
 	case c.Holds() == conns.Nothing || r.pinned:
@@ -167,7 +168,7 @@ func (l *loan) keepRest(outcome conns.Outcome) error {
 func (l *loan) observeBroken(answer error) error {
 	r, reading := l.r, &l.reading
 	ended := reading.Ends && !reading.Opens && (answer == nil || reading.Command == dialect.Rollback || reading.Command == dialect.Commit && isAnswer(answer))
-	unknown := reading.Commits && reading.Ends && answer != nil && !isAnswer(answer) && !errors.Is(answer, driver.ErrBadConn)
+	unknown := reading.Commits && reading.Ends && answer != nil && !isAnswer(answer)
 	why := brokenConnection
 	if unknown {
 		why = "the database did not answer its COMMIT. Whether it was committed is unknown"
@@ -201,7 +202,7 @@ func isAnswer(err error) bool {
 
 // loss returns an error if the client believes in anything that is gone.
 func (l *loan) loss() error {
-	switch s := l.state(); {
+	switch s := l.situation(); {
 	case s.rest == restLost:
 		return l.explain(stateIsLost)
 	case s.tx == lost:

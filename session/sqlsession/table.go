@@ -62,6 +62,18 @@ func (t *table) entries() []entry {
 	return slices.SortedFunc(maps.Values(t.connected), func(a, b entry) int { return a.Since.Compare(b.Since) })
 }
 
+// streams returns the statements whose results are streaming.
+func (t *table) streams() (all []*running) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for r := range t.connected {
+		if now := r.running.Load(); now != nil && now.pipe != nil {
+			all = append(all, now)
+		}
+	}
+	return all
+}
+
 func (t *table) abandonedSince(r *reservation) time.Time {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"sync"
 
 	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
 )
@@ -50,7 +49,7 @@ func (st *Statement) aim() aim {
 	case st.plan.Outside && !st.plan.RolledBack:
 		return outside
 	case len(st.Transaction) > 0 || st.plan.follows:
-		return named
+		return present
 	}
 	return unnamed
 }
@@ -73,7 +72,7 @@ func (l *loan) ticket(fromQuery bool) ([]byte, error) {
 	switch {
 	case l.place != inside:
 		st.Transaction = nil
-	case fromQuery || t.Once != "" || reading.Controls() || l.aim == named:
+	case fromQuery || t.Once != "" || reading.Controls() || l.aim == present:
 		st.Transaction = []byte(r.tx.id)
 	}
 	var err error
@@ -116,33 +115,10 @@ func (p *Pool) openTicket(ticket []byte) (Statement, error) {
 		return Statement{}, badRequest("the ticket is not this server's")
 	}
 	if !p.spent.set(stored.Once, true) {
-		return Statement{}, precondition("the ticket's statement writes, and has been run already; its result can be fetched only once")
+		return Statement{}, precondition("the ticket's situationment writes, and has been run already; its result can be fetched only once")
 	}
 	st, err := stored.load()
 	st.plan, st.plan.once = stored.plan, stored.Once
 	st.plan.RolledBack = stored.RolledBack && dialect.Unknown.Read(st.SQL).Command == dialect.Rollback
 	return st, err
-}
-
-// spentTickets remembers the latest tickets whose writes this process has run.
-type spentTickets struct {
-	mu           sync.Mutex
-	newer, older map[string]bool
-}
-
-// set marks a ticket as spent or not, and reports whether it was not spent before. An empty id is never spent.
-func (s *spentTickets) set(id string, spent bool) bool {
-	const generation = 10_000
-	if id == "" {
-		return true
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	was := s.newer[id] || s.older[id]
-	if delete(s.older, id); s.newer == nil || len(s.newer) >= generation {
-		s.newer, s.older = map[string]bool{}, s.newer
-		delete(s.older, id)
-	}
-	s.newer[id] = spent
-	return !was
 }

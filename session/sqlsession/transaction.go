@@ -13,20 +13,24 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// Begin starts a Flight SQL transaction, and returns its id. It starts no
-// session, and takes no connection until the transaction's first statement.
+// Begin starts a Flight SQL transaction, and returns its id. It takes no connection until
+// the transaction's first statement. It starts no session, except with [Pool.StartSessions]
+// for a client that has prepared a write, which only a session can bring into the transaction.
 //
 // A session has one transaction at a time. Whoever has the id can also use it
 // from a call with no session, if the principal is the same. One that was begun
 // with no session joins the session that its client starts later.
 func (p *Pool) Begin(ctx context.Context) (id []byte, err error) {
+	if who, err := p.identify(ctx); err == nil && p.StartSessions && who.ID == "" && !p.preparers.set(originOf(ctx, who.Principal), false) {
+		who.call.StartEarly()
+	}
 	l, err := p.lend(ctx, Statement{SQL: "BEGIN"}, toBegin)
 	if err != nil {
 		return nil, err
 	}
 	defer l.unlock()
 	tx := l.newTransaction(byFlightSQL)
-	if l.pinTransaction {
+	if l.pinsTransaction {
 		if err := l.pinNewTransaction(tx); err != nil {
 			return nil, err
 		}
@@ -72,7 +76,7 @@ func (p *Pool) endWith(ctx context.Context, id []byte, command string) error {
 	if command == "ROLLBACK" && p.isLostWithoutSession(l.who, id) {
 		return nil
 	}
-	if err := l.begin(); err != nil {
+	if err := l.setUp(); err != nil {
 		return err
 	}
 	// A client that keeps its cursor will need a session to tell its next transaction by.

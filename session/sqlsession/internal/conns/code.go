@@ -37,8 +37,8 @@ func (p *Pool) Follow(ctx context.Context, r *dialect.Reading, text string, argu
 		if borrowed == nil {
 			return nil
 		}
-		if p.Dialect.Remembers != nil { // An option may choose the file.
-			borrowed.Prepare(ctx, want.Options, nil)
+		if p.Dialect == dialect.SQLite { // An option may choose the file.
+			borrowed.Configure(ctx, want.Options, nil)
 		}
 		return borrowed.SQL
 	}}
@@ -51,7 +51,7 @@ func (p *Pool) Follow(ctx context.Context, r *dialect.Reading, text string, argu
 		names = maps.Clone(r.Names)
 	}
 	err := p.catalog.Follow(ctx, r, source, text, arguments)
-	if p.Dialect.Remembers != nil { // Its stored code can leave nothing.
+	if p.Dialect == dialect.SQLite { // Its stored code can leave nothing.
 		r.Names = nil
 		return failure
 	}
@@ -71,15 +71,22 @@ func (c *Conn) followLate(ctx context.Context) {
 	if c.unasked.Defines != dialect.NoDefinition {
 		p.catalog.Forget()
 	}
-	if len(c.unasked.Names) == 0 || c.reach == ownSession && p.Dialect.Settings == nil {
+	if len(c.unasked.Names) == 0 || c.reach >= ownSession && p.Dialect != dialect.PostgreSQL {
 		return
 	}
 	source := dialect.Source{Login: p.login(c.principal), Conn: func() *sql.Conn { return c.SQL }}
 	if err := p.catalog.Follow(ctx, &c.unasked, source, "", nil); err != nil {
 		p.logUnread(ctx, err)
-		c.reach = ownSession // It may have defined a custom setting.
+		c.reach = max(c.reach, ownSession) // It may have defined a custom setting.
 	}
 	c.noteHints(&c.unasked)
+}
+
+// NoteFailure forgets the catalog if a statement has named something that does not exist, since its client may now make that.
+func (p *Pool) NoteFailure(err error) {
+	if code := dialect.SQLState(err); code == "42883" || code == "42P01" { // undefined_function, undefined_table
+		p.catalog.Forget()
+	}
 }
 
 // login names the way in which a principal's connections are opened.

@@ -44,6 +44,7 @@ const (
 	anyone                     // Anyone may, after a reset.
 	samePrincipal              // The same principal may, with the same options, after a reset.
 	ownSession                 // No other session may.
+	noOne                      // It must close once it holds nothing.
 )
 
 // choreTimeout bounds each of the pool's own exchanges with the database.
@@ -96,16 +97,11 @@ func (c *Conn) IsAlive(ctx context.Context) bool {
 }
 
 func (c *Conn) canReset() bool {
-	return c.reach == unused || c.reach != ownSession && c.pool.Reset != nil && (!c.wrote || c.pool.Dialect.Remembers == nil)
+	return c.reach == unused || c.reach < ownSession && c.pool.Reset != nil && (!c.wrote || c.pool.Dialect != dialect.SQLite)
 }
 
 // handTo makes an idle connection fit for a request, and sees that it is alive. Otherwise it closes it.
 func (c *Conn) handTo(ctx context.Context, want *Request) (ok bool) {
-	defer func() { // also if a hook panics
-		if !ok {
-			c.destroy()
-		}
-	}()
 	switch f := c.fit(want); {
 	case f == mustClose:
 	case f >= own || c.reach == unused:
@@ -113,7 +109,9 @@ func (c *Conn) handTo(ctx context.Context, want *Request) (ok bool) {
 	default:
 		ok = c.reset(ctx) == nil
 	}
-	c.principal, c.user = want.Principal, want.User
+	if c.principal, c.user = want.Principal, want.User; !ok {
+		c.destroy()
+	}
 	return ok
 }
 

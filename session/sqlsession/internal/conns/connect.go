@@ -80,12 +80,12 @@ func (c *Conn) greet(ctx context.Context) (err error) {
 		}
 		c.pool.direct.Store(true)
 	}
-	if c.pool.Dialect.Settings != nil {
-		c.initial, err = c.pool.Dialect.Settings(ctx, c.SQL, nil)
+	if c.pool.Dialect == dialect.PostgreSQL {
+		c.initial, err = dialect.PostgresSettings(ctx, c.SQL, nil)
 		return err
 	}
 	// Some engines have no such SQL, and then their failed transactions cannot be told from their others.
-	c.canProbe = c.pool.Dialect.Remembers == nil && c.native == nil && c.Exec(ctx, probe) == nil
+	c.canProbe = c.pool.Dialect != dialect.SQLite && c.native == nil && c.Exec(ctx, probe) == nil
 	return c.noteBaseline(ctx, nil)
 }
 

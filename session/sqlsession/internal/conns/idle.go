@@ -31,7 +31,7 @@ const (
 func (c *Conn) fit(want *Request) fit {
 	p, mine := c.pool, want.User != nil && c.user == want.User
 	switch {
-	case p.Connector != nil && c.principal != want.Principal, time.Since(c.opened) > p.Lifetime:
+	case p.Connector != nil && c.principal != want.Principal, time.Since(c.opened) > p.Lifetime, c.reach == noOne:
 		return mustClose
 	case mine && c.principal == want.Principal && maps.Equal(c.settings, want.Settings) && (len(c.settings) == 0 || maps.Equal(c.options, want.Options)):
 		if want.User.lastWrite.Load() == c {
@@ -112,7 +112,7 @@ func (p *Pool) keepIdle(c *Conn) bool {
 
 // isSpent reports whether an idle connection is of no more use. The caller holds p.mu.
 func (p *Pool) isSpent(c *Conn) bool {
-	return p.closed || time.Since(c.opened) > p.Lifetime || time.Since(c.idleSince) > maxIdleTime ||
+	return p.closed || c.reach == noOne || time.Since(c.opened) > p.Lifetime || time.Since(c.idleSince) > maxIdleTime ||
 		(c.user == nil || c.user.ended.Load()) && !c.canReset()
 }
 

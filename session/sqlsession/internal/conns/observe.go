@@ -82,7 +82,7 @@ func (c *Conn) Observe(ctx context.Context, r *dialect.Reading, outcome Outcome)
 	}
 	c.noteHints(r)
 	if c.unasked.Add(*r); len(c.unasked.Names) > 20*maxNames {
-		c.unasked, c.reach = dialect.Reading{Leaves: c.unasked.Leaves, Defines: c.unasked.Defines}, ownSession
+		c.unasked, c.reach = dialect.Reading{Leaves: c.unasked.Leaves, Defines: c.unasked.Defines}, max(c.reach, ownSession)
 	}
 	if outcome == Errored && c.native == nil && !c.IsAlive(ctx) {
 		return false, ErrBroken
@@ -94,7 +94,7 @@ func (c *Conn) Observe(ctx context.Context, r *dialect.Reading, outcome Outcome)
 		c.mendOptions(ctx, r)
 	}
 	if r.Command == dialect.Discard && c.Transaction == Idle && outcome != Errored {
-		c.unseen = false
+		c.unseen, c.reach = false, noOne // The driver's own prepared statements are gone.
 	}
 	if c.pool.Dedicated && !r.OnlyControls() {
 		c.holds = max(c.holds, Unknown)
@@ -114,7 +114,7 @@ func (c *Conn) Ask(ctx context.Context, r *dialect.Reading) (err error) {
 		}
 		c.unasked = dialect.Reading{}
 	case c.Transaction == Failed || r.Leaves == dialect.Nothing:
-	case d.AsksInTransaction:
+	case d == dialect.DuckDB: // A question changes nothing in its transactions, and a rollback undoes no setting.
 		err = errors.Join(c.askOptions(ctx), c.askSettings(ctx, r.Resets))
 	case !c.isPostgres():
 		err = c.askOptions(ctx)
@@ -137,14 +137,14 @@ func (c *Conn) noteHints(r *dialect.Reading) {
 		if name != dialect.AnySetting && len(c.named) < maxNames {
 			c.named.Add(name)
 		} else {
-			c.reach, c.unseen = ownSession, c.unseen || name != dialect.AnySetting
+			c.reach, c.unseen = max(c.reach, ownSession), c.unseen || name != dialect.AnySetting
 		}
 	}
 	c.unseen = c.unseen || r.Leaves == dialect.Unseen
 	// A compiled function keeps the types that it first found, and only options are compared.
 	seesOtherwise := c.named["search_path"] || c.named["role"] || c.named["session_authorization"]
 	if c.unseen || c.pool.Dedicated || seesOtherwise && r.Leaves > dialect.Nothing && !r.MakesState {
-		c.reach = ownSession
+		c.reach = max(c.reach, ownSession)
 	}
 }
 
@@ -172,7 +172,7 @@ func (c *Conn) SeemsToHold(ctx context.Context) (seems bool) {
 		return c.Holds() >= Unseen
 	}
 	c.try(ctx, func() (keep bool) {
-		if seems, _ = ask(ctx, c, c.pool.HasState); !seems && c.pool.Dialect.Settings != nil {
+		if seems, _ = ask(ctx, c, c.pool.HasState); !seems && c.pool.Dialect == dialect.PostgreSQL {
 			now, _ := c.readSettings(ctx)
 			for name := range c.named {
 				seems = seems || now[name] != "" && now[name] != c.initial[name]

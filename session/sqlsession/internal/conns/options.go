@@ -32,9 +32,9 @@ type application struct {
 	number int
 }
 
-// Prepare gives c a call's options, and then its session's settings if c has none
+// Configure gives c a call's options, and then its session's settings if c has none
 // yet. It returns the refusals by option. A refusal of the settings has the name "".
-func (c *Conn) Prepare(ctx context.Context, options Options, settings map[string]string) (refused map[string]error) {
+func (c *Conn) Configure(ctx context.Context, options Options, settings map[string]string) (refused map[string]error) {
 	if c.Transaction == Failed { // It takes no options, and must still be able to end.
 		return nil
 	}
@@ -139,10 +139,10 @@ func (c *Conn) apply(ctx context.Context, changed, together Options) (refused ma
 	if len(c.settings) > 0 { // An option may have replaced one of them.
 		c.unasked.Leaves = max(c.unasked.Leaves, dialect.Traces)
 	}
-	if p.Dialect.Settings != nil {
+	if p.Dialect == dialect.PostgreSQL {
 		c.base = nil
 	} else if err := c.noteBaseline(ctx, before); err != nil && c.Transaction == Idle {
-		c.reach = ownSession
+		c.reach = max(c.reach, ownSession)
 	}
 	return refused
 }
@@ -156,7 +156,7 @@ func (c *Conn) noteApplied(ctx context.Context, name string, v session.Value) {
 	if c.options[name] = v; v == (session.Value{}) {
 		delete(c.options, name)
 	}
-	if c.Transaction == Idle || c.pool.Dialect.AsksInTransaction {
+	if c.Transaction == Idle || c.pool.Dialect == dialect.DuckDB {
 		return
 	}
 	c.count++
@@ -179,9 +179,9 @@ func (c *Conn) mendOptions(ctx context.Context, r *dialect.Reading) {
 			}
 			return a.number > survived || c.Transaction == Idle
 		})
-		c.Prepare(ctx, maps.Clone(c.options), nil) // If it fails, the next statement reports that.
+		c.Configure(ctx, maps.Clone(c.options), nil) // If it fails, the next statement reports that.
 	}
-	if len(r.Resets) > 0 && c.Transaction == Open && c.pool.Dialect.Settings != nil {
+	if len(r.Resets) > 0 && c.Transaction == Open && c.pool.Dialect == dialect.PostgreSQL {
 		c.resetToOptions(ctx, r.Resets)
 	}
 }

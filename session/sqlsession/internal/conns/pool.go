@@ -80,6 +80,7 @@ type counts struct{ ids, waiting, waits, waited, timeouts, loggedAt atomic.Int64
 
 // New returns a pool with no connections yet.
 func New(cfg Config) *Pool {
+	cfg.recoverHooks()
 	return &Pool{
 		Config: cfg, catalog: dialect.NewCatalog(cfg.Dialect), places: semaphore.NewWeighted(int64(cfg.Max)),
 		room: cfg.Max, principals: map[string]*share{},
@@ -87,7 +88,7 @@ func New(cfg Config) *Pool {
 }
 
 // Acquire returns a live connection in which nothing of another user shows. It
-// waits in order for a place. The caller must then [Conn.Prepare] the connection.
+// waits in order for a place. The caller must then [Conn.Configure] the connection.
 func (p *Pool) Acquire(ctx context.Context, want *Request) (*Conn, error) {
 	return p.acquire(ctx, want, p.MaxWait)
 }
@@ -96,7 +97,7 @@ func (p *Pool) acquire(ctx context.Context, want *Request, patience time.Duratio
 	if err := p.takePlace(ctx, want, patience); err != nil {
 		return nil, err
 	}
-	defer func() { // also if a hook panics
+	defer func() {
 		if c == nil {
 			p.freePlace(want.Principal)
 		}
@@ -118,7 +119,10 @@ func (p *Pool) acquire(ctx context.Context, want *Request, patience time.Duratio
 
 // takePlace waits for a place of the principal's, and then for one of the pool's.
 func (p *Pool) takePlace(ctx context.Context, want *Request, patience time.Duration) error {
-	deadline := time.Now().Add(patience)
+	var deadline time.Time // With none, the request does not wait.
+	if patience > 0 {
+		deadline = time.Now().Add(patience)
+	}
 	own := p.joinShare(want.Principal)
 	if own != nil && !p.await(ctx, own.places, want, true, deadline) {
 		p.leaveShare(want.Principal)
@@ -138,13 +142,10 @@ func (p *Pool) takePlace(ctx context.Context, want *Request, patience time.Durat
 const roomInterval = 100 * time.Millisecond
 
 func (p *Pool) await(ctx context.Context, places *semaphore.Weighted, want *Request, capped bool, deadline time.Time) bool {
-	if places.TryAcquire(1) {
-		return true
+	if took := places.TryAcquire(1); took || deadline.IsZero() {
+		return took
 	}
 	start := time.Now()
-	if !start.Before(deadline) {
-		return false
-	}
 	p.counts.waits.Add(1)
 	p.counts.waiting.Add(1)
 	ctx, cancel := context.WithDeadline(ctx, deadline)

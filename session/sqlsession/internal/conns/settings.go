@@ -1,6 +1,7 @@
 package conns
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -26,9 +27,9 @@ func (c *Conn) customNames() []string {
 }
 
 func (c *Conn) readSettings(ctx context.Context) (map[string]string, error) {
-	if read := c.pool.Dialect.Settings; read != nil {
+	if c.pool.Dialect == dialect.PostgreSQL {
 		return ask(ctx, c, func(ctx context.Context, conn *sql.Conn) (map[string]string, error) {
-			return read(ctx, conn, c.customNames())
+			return dialect.PostgresSettings(ctx, conn, c.customNames())
 		})
 	}
 	return ask(ctx, c, c.pool.ReadSettings)
@@ -36,7 +37,7 @@ func (c *Conn) readSettings(ctx context.Context) (map[string]string, error) {
 
 // askSettings finds the settings that SQL has made, and takes those that it has reset back to the options.
 func (c *Conn) askSettings(ctx context.Context, resets dialect.Set[string]) error {
-	if c.pool.Dialect.Settings == nil && c.pool.ReadSettings == nil {
+	if c.pool.Dialect != dialect.PostgreSQL && c.pool.ReadSettings == nil {
 		return nil
 	}
 	now, err := c.readSettings(ctx)
@@ -48,7 +49,7 @@ func (c *Conn) askSettings(ctx context.Context, resets dialect.Set[string]) erro
 	}
 	settings, wasReset := map[string]string{}, resets[dialect.AnySetting]
 	for name, value := range now {
-		custom := dialect.IsCustom(name) && c.pool.Dialect.Settings != nil
+		custom := dialect.IsCustom(name) && c.pool.Dialect == dialect.PostgreSQL
 		if custom && c.base[name] == "" {
 			c.defined.Add(name)
 		}
@@ -80,7 +81,7 @@ func (c *Conn) askSettings(ctx context.Context, resets dialect.Set[string]) erro
 func (c *Conn) findBase(ctx context.Context) (err error) {
 	custom := len(c.customNames())
 	switch {
-	case c.pool.Dialect.Settings == nil || c.base != nil && c.baseOf == custom:
+	case c.pool.Dialect != dialect.PostgreSQL || c.base != nil && c.baseOf == custom:
 		return nil
 	case custom == 0 && len(c.options) == 0:
 		c.base, c.baseOf = c.initial, 0
@@ -141,7 +142,7 @@ func (c *Conn) noteReset(ctx context.Context) error {
 		c.stale.Add(name)
 	}
 	c.settings, c.carried, c.moved = nil, nil, nil
-	if c.pool.Dialect.Settings != nil {
+	if c.pool.Dialect == dialect.PostgreSQL {
 		return c.restoreInitial(ctx)
 	}
 	return c.noteBaseline(ctx, nil)
@@ -178,7 +179,7 @@ func (c *Conn) noteBaseline(ctx context.Context, before map[string]string) (err 
 func (c *Conn) giveSettings(ctx context.Context, settings map[string]string) error {
 	c.reach = max(c.reach, anyone)
 	for name := range settings {
-		if c.named.Add(name); dialect.IsCustom(name) && c.pool.Dialect.Settings != nil {
+		if c.named.Add(name); dialect.IsCustom(name) && c.pool.Dialect == dialect.PostgreSQL {
 			c.defined.Add(name)
 		}
 	}
@@ -206,12 +207,11 @@ func (c *Conn) defineSettings(ctx context.Context) error {
 			c.defined.Add(name)
 		}
 	}
-	for name := range c.options {
-		if len(blanks) > 0 { // An option may give one of them a value.
-			c.stale.Add(name)
-		}
+	if blanks == nil {
+		return nil
 	}
-	return c.restore(ctx, blanks)
+	// An option or a setting may give one of them a value.
+	return cmp.Or(c.restore(ctx, blanks), c.applyBase(ctx), c.restore(ctx, c.settings))
 }
 
 // show returns a setting without taking a transaction's snapshot, and without failing the transaction.

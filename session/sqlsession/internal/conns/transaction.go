@@ -110,17 +110,13 @@ func (c *Conn) Described(r *dialect.Reading) {
 	if c.native != nil && c.native.TxStatus() == 'E' {
 		c.Transaction = Failed
 	}
-	if c.pool.Dialect.Remembers != nil && r.Leaves == dialect.Unseen {
+	if c.pool.Dialect == dialect.SQLite && r.Leaves == dialect.Unseen {
 		c.Spoil()
 	}
 }
 
-// Spoil keeps c from serving anyone else, and from serving its own user unless that needs it.
-func (c *Conn) Spoil() {
-	if c.reach = ownSession; c.Transaction == Idle && c.Holds() == Nothing {
-		c.user = nil
-	}
-}
+// Spoil has c closed as soon as it holds nothing.
+func (c *Conn) Spoil() { c.reach = noOne }
 
 // MarkUsed notes SQL of the server's own, of which the pool knows nothing but that it only reads.
 func (c *Conn) MarkUsed() { c.reach, c.freshAt = max(c.reach, anyone), time.Time{} }

@@ -74,15 +74,18 @@ func (c *Conn) noteWrite() {
 
 // CanRecall reports whether c would answer as a connection that had run all of its user's writes.
 func (c *Conn) CanRecall(ctx context.Context, recall dialect.Recall) bool {
-	remembers := c.pool.Dialect.Remembers
 	switch {
 	case !c.wrote || c.user != nil && !c.user.LastWroteOn(c):
 		return false
-	case remembers == nil || c.user != nil && c.user.writers.Load() == 1:
+	case c.pool.Dialect != dialect.SQLite: // It fails a recall that it cannot answer, where SQLite answers 0.
+		return true
+	case c.user != nil && c.user.writers.Load() == 1:
 		return true
 	case recall == dialect.TotalChanges:
 		return false
 	}
-	can, _ := ask(ctx, c, func(ctx context.Context, conn *sql.Conn) (bool, error) { return remembers(ctx, conn, recall) })
+	can, _ := ask(ctx, c, func(ctx context.Context, conn *sql.Conn) (bool, error) {
+		return dialect.SQLiteRemembers(ctx, conn, recall)
+	})
 	return can
 }

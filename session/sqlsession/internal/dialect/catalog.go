@@ -130,8 +130,8 @@ func (c *Catalog) find(ctx context.Context, names Set[Name], from Source) (func(
 	}
 	if missing, _ := c.recall(from.Login, found, time.Now()); len(missing) > 0 {
 		if err := c.read(ctx, found, from); err != nil {
-			// Such an engine's views make no state, so an old reading is better than none.
-			if missing, _ = c.recall(from.Login, found, time.Time{}); len(missing) > 0 || c.dialect.Remembers == nil {
+			// SQLite's views make no state, so an old reading is better than none.
+			if missing, _ = c.recall(from.Login, found, time.Time{}); len(missing) > 0 || c.dialect != SQLite {
 				return nil, err
 			}
 		}

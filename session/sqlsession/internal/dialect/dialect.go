@@ -8,24 +8,13 @@ import (
 	"database/sql"
 )
 
-// A Dialect is one kind of database. Every function but next and read may be nil.
+// A Dialect is one kind of database. Its lookUp may be nil, if its readings have no names.
 type Dialect struct {
 	next func(text string) (first token, rest string)
 	read func(r *Reading, s statement) // for each statement that controls no transaction
 	// lookUp reads the catalog for those words, or for all if readsWhole.
 	lookUp     func(ctx context.Context, conn *sql.Conn, words []string) (map[string]*code, error)
 	readsWhole bool
-
-	// FailureAborts means that a failed statement aborts its transaction, unless a savepoint confines it.
-	FailureAborts bool
-	// AsksInTransaction means that a question changes nothing in a transaction, and that a rollback undoes no setting.
-	AsksInTransaction bool
-	// Remembers reports whether conn can answer a recall. An engine that has it
-	// answers wrongly when it cannot, and no reset clears what it remembers.
-	Remembers func(ctx context.Context, conn *sql.Conn, recall Recall) (bool, error)
-	// Settings returns the settings that have been changed on conn, and each of the
-	// custom ones that is defined. An engine that has it undoes settings in a rollback.
-	Settings func(ctx context.Context, conn *sql.Conn, custom []string) (map[string]string, error)
 }
 
 // Read returns what text shows, without the stored code that its names lead to.

@@ -10,7 +10,7 @@ import (
 )
 
 // DuckDB is DuckDB. Its catalog is read only to find the queries that have an effect.
-var DuckDB = &Dialect{next: nextInPostgreSQL, read: readDuckDB, readsWhole: true, AsksInTransaction: true}
+var DuckDB = &Dialect{next: nextInPostgreSQL, read: readDuckDB, readsWhole: true}
 
 func init() {
 	DuckDB.lookUp = definitions(DuckDB, `SELECT view_name, sql FROM system.main.duckdb_views() WHERE NOT internal

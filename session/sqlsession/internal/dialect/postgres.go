@@ -6,9 +6,7 @@ import (
 )
 
 // PostgreSQL is PostgreSQL.
-var PostgreSQL = &Dialect{
-	next: nextInPostgreSQL, read: readPostgreSQL, lookUp: lookUpInPostgreSQL, FailureAborts: true, Settings: postgresSettings,
-}
+var PostgreSQL = &Dialect{next: nextInPostgreSQL, read: readPostgreSQL, lookUp: lookUpInPostgreSQL}
 
 // This file reads a client's statements. postgres_code.go reads stored code.
 
@@ -36,7 +34,7 @@ func readPostgreSQL(r *Reading, s statement) {
 	case s.is(0, "select", "with", "(") && selectsInto(s):
 		r.may(Writes, Traces)
 		r.Defines = max(r.Defines, Tables)
-	case s.is(0, "select", "with", "(", "values", "table"), changesRows(s, 0):
+	case s.is(0, "select", "with", "(", "values", "table", "insert", "update", "delete", "merge"):
 	case s.is(0, "do"):
 		r.may(Writes, Traces)
 		r.Add(bodyOf(s))

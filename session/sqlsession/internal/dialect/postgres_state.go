@@ -61,9 +61,11 @@ func IsCustom(setting string) bool { return strings.Contains(setting, ".") }
 // IsIdentity reports whether a setting says who the connection is, and so must never be stored or restored.
 func IsIdentity(setting string) bool { return setting == "role" || setting == "session_authorization" }
 
-func postgresSettings(ctx context.Context, conn *sql.Conn, custom []string) (map[string]string, error) {
+// PostgresSettings returns the settings that have been changed on conn, who it is, and each of those custom settings that is defined.
+func PostgresSettings(ctx context.Context, conn *sql.Conn, custom []string) (map[string]string, error) {
 	return queryMap(ctx, conn, `SELECT name, pg_catalog.current_setting(name, true) FROM (
-			SELECT pg_catalog.lower(name) FROM pg_catalog.pg_settings WHERE source = 'session' AND name NOT LIKE 'transaction%'
+			SELECT pg_catalog.lower(name) FROM pg_catalog.pg_settings WHERE source = 'session'
+				AND name NOT IN ('transaction_isolation', 'transaction_read_only', 'transaction_deferrable')
 			UNION ALL SELECT pg_catalog.unnest(pg_catalog.string_to_array($1, pg_catalog.chr(1)))
 		) asked (name) WHERE pg_catalog.current_setting(name, true) IS NOT NULL`,
 		postgresList(append([]string{"role", "session_authorization"}, custom...)))

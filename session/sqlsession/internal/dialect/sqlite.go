@@ -8,7 +8,7 @@ import (
 )
 
 // SQLite is SQLite. Its views and triggers can make no state, so its catalog is read only to find recalls.
-var SQLite = &Dialect{next: nextInSQLite, read: readSQLite, readsWhole: true, Remembers: sqliteRemembers}
+var SQLite = &Dialect{next: nextInSQLite, read: readSQLite, readsWhole: true}
 
 func init() {
 	SQLite.lookUp = definitions(SQLite, `SELECT name, sql FROM sqlite_master WHERE type = 'view'`)
@@ -80,8 +80,8 @@ func SQLiteHasState(ctx context.Context, conn *sql.Conn) (bool, error) {
 	return QueryOne[bool](ctx, conn, `SELECT EXISTS (SELECT 1 FROM sqlite_temp_master WHERE substr(name, 1, 7) <> 'sqlite_')`)
 }
 
-// sqliteRemembers goes by the counters, which are 0 until the connection writes. It takes no lock.
-func sqliteRemembers(ctx context.Context, conn *sql.Conn, recall Recall) (bool, error) {
+// SQLiteRemembers reports whether conn can answer a recall. It goes by the counters, which are 0 until the connection writes. It takes no lock.
+func SQLiteRemembers(ctx context.Context, conn *sql.Conn, recall Recall) (bool, error) {
 	if recall == LastKey {
 		return QueryOne[bool](ctx, conn, "SELECT last_insert_rowid() <> 0")
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"time"
@@ -123,7 +124,12 @@ func (p *Pipe) checkStall() {
 func (p *Pipe) Finish(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.end = cmp.Or(err, io.EOF); err != nil {
+	switch p.end = err; {
+	case err == nil:
+		p.end = io.EOF
+	case errors.Is(err, io.EOF):
+		p.end, p.heldBack = fmt.Errorf("%w: %s", io.ErrUnexpectedEOF, err.Error()), false
+	default:
 		p.heldBack = false
 	}
 	p.changed.Broadcast()
