@@ -15,7 +15,7 @@ test:
 
 race:
 	go test -race -short ./session ./middleware ./flightsql ./cmd/flightsession/internal/sqlserver ./internal/testkit/model
-	go test -race -run 'ManySessions|Overlap|Displace|Unanswered' ./session/sqlsession
+	go test -race -short -skip 'Agree|Trace|Harmless' ./session/sqlsession
 
 versions:
 	scripts/outside.sh

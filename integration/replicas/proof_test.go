@@ -39,7 +39,7 @@ func prove(t *testing.T, storeURL string, flags ...string) {
 	flags = append(flags, "--key-file", keyFile(t), "--idle-timeout", proofIdle.String())
 	var path string
 	if *proofReleased {
-		path = releasedBinary(t)
+		path = releasedBinary(t, releaseWithoutPool)
 	} else {
 		path, flags = binary(t), append(flags, "--transaction-timeout", "1s")
 	}

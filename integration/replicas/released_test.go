@@ -11,12 +11,12 @@ import (
 	"github.com/flightsession/flightsession/internal/testkit/testserver"
 )
 
-// releasedCommit is the first release, which must be able to serve beside this build.
-const releasedCommit = "22fbfbf"
+// Each release must be able to serve beside this build.
+const releaseWithoutPool, releaseWithPool = "22fbfbf", "255061f"
 
-func releasedBinary(t *testing.T) string {
+func releasedBinary(t *testing.T, releasedCommit string) string {
 	t.Helper()
-	return buildOnce(t, "released", func() string {
+	return buildOnce(t, releasedCommit, func() string {
 		dir := t.TempDir()
 		archive := filepath.Join(dir, "source.tar")
 		if err := testserver.Command(t, "git", "-C", "../..", "archive", "-o", archive, releasedCommit).Run(); err != nil {
@@ -35,7 +35,7 @@ func TestTheReleasedBuildServesBesideThisOne(t *testing.T) {
 
 func serveBeside(t *testing.T, storeURL string, flags ...string) {
 	flags = append(flags, "--key-file", keyFile(t))
-	released, current := serveWith(t, releasedBinary(t), t.TempDir(), storeURL, flags...).Addr, serve(t, storeURL, flags...).Addr
+	released, current := serveWith(t, releasedBinary(t, releaseWithoutPool), t.TempDir(), storeURL, flags...).Addr, serve(t, storeURL, flags...).Addr
 	archive := []string{"101"}
 
 	for _, order := range [][2]string{{released, current}, {current, released}} {

@@ -128,3 +128,15 @@ func TestAQueryThatLeavesStatePinsBeforeItsSealedTicketIsFetched(t *testing.T) {
 		ft.WantError(t, failure(right.jarless().plan("SELECT pg_try_advisory_lock(1)")), "no session cookie came")
 	})
 }
+
+func TestTheServersOwnSQLSeesTheSessionsTransaction(t *testing.T) {
+	bothEngines(t, func(t *testing.T, c *cluster) {
+		owner := c.start(&sqlsession.Pool{Max: 1}).session()
+		owner.begin().run("INSERT INTO t VALUES (1)")
+		ft.Equal(t, ft.Must(call(owner, func(ctx context.Context) (string, error) {
+			conn := ft.Must(owner.pool.Conn(ctx, sqlsession.Statement{}))
+			defer conn.Close()
+			return firstColumn(conn.QueryContext(ctx, "SELECT n FROM t"))
+		})), "1")
+	})
+}

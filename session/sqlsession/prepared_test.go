@@ -185,3 +185,14 @@ func TestTheFirstReleasesHandlesAndTicketsOpen(t *testing.T) {
 	ft.Equal(t, ft.Must(caller.pool.OpenTicket([]byte(`{"sql":"x","transaction":"QQ==","arguments":[{},{"t":"a"},{"b":"Yg=="}]}`))),
 		sqlsession.Statement{SQL: "x", Transaction: []byte("A"), Arguments: []any{nil, "a", []byte("b")}})
 }
+
+func TestAWriteThatWasPreparedBeforeAnySessionJoinsTheFirstTransaction(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		owner := c.start(&sqlsession.Pool{StartSessions: true}).newcomer().as("ada")
+		handle := owner.prepare("INSERT INTO t VALUES (1)")
+		tx := owner.begin()
+		ft.Must(owner.execute(handle))
+		ft.OK(t, tx.rollback())
+		ft.Equal(t, c.stored(), "")
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -32,7 +33,7 @@ import (
 // postgres is one server for all the tests, each of which gets a database in it.
 var postgres struct {
 	sync.Mutex
-	url       string
+	server    *testserver.Store
 	cleanups  []func()
 	databases atomic.Int64
 }
@@ -50,13 +51,13 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-func postgresURL(t *testing.T) string {
+func postgresServer(t *testing.T) *testserver.Store {
 	postgres.Lock()
 	defer postgres.Unlock()
-	if postgres.url == "" {
-		postgres.url = testserver.Postgres(untilExit{t}).URL
+	if postgres.server == nil {
+		postgres.server = testserver.Postgres(untilExit{t})
 	}
-	return postgres.url
+	return postgres.server
 }
 
 // A database has an empty table t (n). Its option "level" is a number, which
@@ -69,6 +70,7 @@ type database struct {
 	level  string
 
 	isPostgres bool
+	config     *pgx.ConnConfig
 }
 
 const defaultLevel = "7"
@@ -88,7 +90,7 @@ func applyLevel(set string) func(context.Context, *sql.Conn, string, session.Val
 }
 
 func newPostgres(t *testing.T) *database {
-	config := ft.Must(pgx.ParseConfig(postgresURL(t)))
+	config := ft.Must(pgx.ParseConfig(postgresServer(t).URL))
 	server := stdlib.OpenDB(*config)
 	defer server.Close()
 	config = config.Copy()
@@ -96,7 +98,7 @@ func newPostgres(t *testing.T) *database {
 	config.RuntimeParams["geqo_threshold"] = defaultLevel
 	ft.Must(server.Exec("CREATE DATABASE " + config.Database))
 	return newDatabase(t, database{
-		open: func() *sql.DB { return stdlib.OpenDB(*config) }, engine: sqlsession.PostgreSQL, isPostgres: true,
+		open: func() *sql.DB { return stdlib.OpenDB(*config) }, engine: sqlsession.PostgreSQL, isPostgres: true, config: config,
 		apply: applyLevel("SET geqo_threshold = "), level: "SELECT current_setting('geqo_threshold')",
 	})
 }
@@ -178,11 +180,14 @@ type replica struct {
 
 // start runs a replica with pool, whose database fields it fills in.
 func (c *cluster) start(pool *sqlsession.Pool) *replica {
-	pool.DB, pool.Engine, pool.Apply, pool.Logger = c.open(), c.engine(), c.apply, slog.New(slog.DiscardHandler)
+	pool.DB, pool.Engine, pool.Apply, pool.Logger = c.open(), c.engine(), c.apply, cmp.Or(pool.Logger, slog.New(slog.DiscardHandler))
+	if pool.Run == nil {
+		pool.Run = writeRows
+	}
 	cfg := c.cfg
 	cfg.SQL = flightsql.Config{
 		Engine: pool, TicketKeys: cfg.Keys, Transport: cfg.SQL.Transport,
-		Options: []flightsql.Option{{Name: "level", Header: "level"}, {Name: "name", ApplyLater: true}},
+		Options: []flightsql.Option{{Name: "level", Header: "level"}, {Name: "name", ApplyLater: true}, {Name: "schema"}},
 	}
 	c.t.Cleanup(func() {
 		ft.OK(c.t, pool.Close())
@@ -302,34 +307,87 @@ func (c client) end(commit bool) error {
 func (c client) commit() error   { return c.end(true) }
 func (c client) rollback() error { return c.end(false) }
 
-// plan makes a GetFlightInfo, and returns a function that makes the DoGet of its sealed ticket.
+// plan makes a GetFlightInfo with Ticket, and returns a function that makes the DoGet of its sealed ticket.
 func (c client) plan(text string) (fetch func(client) (string, error), err error) {
-	payload := make(chan []byte, 1)
+	t, err := c.flightInfo(text, c.pool.Ticket)
+	return func(c client) (string, error) {
+		return t.get(c, func(ctx context.Context) (string, error) {
+			st, err := c.pool.OpenTicket(t.payload)
+			if err != nil {
+				return "", err
+			}
+			return query(ctx, c.pool, st)
+		})
+	}, err
+}
+
+// A ticket is the pool's payload, and a sealed ticket with the session that it was planned in.
+type ticket struct {
+	payload []byte
+	sealed  *flight.Ticket
+}
+
+func (c client) flightInfo(text string, plan func(context.Context, sqlsession.Statement) ([]byte, error)) (ticket, error) {
 	info := new(flight.FlightInfo)
 	planner := c
 	planner.Client.Client = infoKeeper{c.Client.Client, info}
-	err = planner.Do(func(ctx context.Context) error {
-		ticket, err := c.pool.Ticket(ctx, c.statement(text))
-		payload <- ticket
-		return err
-	}).Err
+	payload, err := call(planner, func(ctx context.Context) ([]byte, error) { return plan(ctx, c.statement(text)) })
 	if err != nil {
-		return nil, err
+		return ticket{}, err
 	}
-	ticket := <-payload
-	return func(c client) (string, error) {
-		fetcher := c.Handling(func(s ft.Stream) error {
-			st, err := c.pool.OpenTicket(ticket)
-			if err != nil {
-				return err
-			}
-			values, err := query(s.Context(), c.pool, st)
-			return cmp.Or(err, s.Send([]byte(values)))
-		})
-		stream := ft.Must(fetcher.DoGet(fetcher.Ctx, info.Endpoint[0].Ticket))
-		data, _ := stream.Recv()
-		return string(data.GetDataBody()), ft.Drain(stream).Err
-	}, nil
+	return ticket{payload, info.Endpoint[0].Ticket}, nil
+}
+
+// get makes the ticket's DoGet, with f as its handler.
+func (t ticket) get(c client, f func(context.Context) (string, error)) (string, error) {
+	fetcher := c.Handling(func(s ft.Stream) error {
+		values, err := f(s.Context())
+		return cmp.Or(err, s.Send([]byte(values)))
+	})
+	stream := ft.Must(fetcher.DoGet(fetcher.Ctx, t.sealed))
+	data, _ := stream.Recv()
+	return string(data.GetDataBody()), ft.Drain(stream).Err
+}
+
+// fetch makes the DoGet of a ticket from Query.
+func (t ticket) fetch(c client) (string, error) {
+	return t.get(c, func(ctx context.Context) (string, error) {
+		result, err := c.pool.Fetch(ctx, t.payload)
+		if err != nil {
+			return "", err
+		}
+		rows, err := io.ReadAll(result)
+		return string(rows), err
+	})
+}
+
+// ask runs a query with Query and Fetch.
+func (c client) ask(text string) (string, error) {
+	t, err := c.flightInfo(text, c.pool.Query)
+	if err != nil {
+		return "", err
+	}
+	return t.fetch(c)
+}
+
+// writeRows is a pool's Run. It writes a line for each row.
+func writeRows(ctx context.Context, conn *sql.Conn, st sqlsession.Statement, w io.Writer) error {
+	rows, err := conn.QueryContext(ctx, st.SQL, st.Arguments...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	columns, err := rows.Columns()
+	values, targets := make([]any, len(columns)), make([]any, len(columns))
+	for i := range values {
+		targets[i] = &values[i]
+	}
+	for err == nil && rows.Next() {
+		if err = rows.Scan(targets...); err == nil {
+			_, err = fmt.Fprintln(w, values...)
+		}
+	}
+	return cmp.Or(err, rows.Err())
 }
 
 // An infoKeeper keeps the endpoints of the answer to GetFlightInfo.

@@ -1,0 +1,313 @@
+package sqlsession_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
+	"github.com/flightsession/flightsession/session"
+	"github.com/flightsession/flightsession/session/sqlsession"
+)
+
+// rowsOf is a query for that many rows of 1,000 bytes each, or with a negative count for rows without end.
+func rowsOf(count int) string {
+	return fmt.Sprintf("WITH RECURSIVE c(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM c WHERE i <> %d) SELECT '%s' FROM c", count, strings.Repeat("x", 999))
+}
+
+// A cursor is a DoGet that has read one byte, and waits.
+type cursor struct {
+	io.ReadCloser
+	end func()
+}
+
+func (c client) open(text string) cursor {
+	payload := ft.Must(c.flightInfo(text, c.pool.Query)).payload
+	opened, done, ended := make(chan io.ReadCloser), make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(ended)
+		c.Do(func(ctx context.Context) error {
+			opened <- ft.Must(c.pool.Fetch(ctx, payload))
+			<-done
+			return nil
+		})
+	}()
+	result := <-opened
+	ft.Must(result.Read(make([]byte, 1)))
+	return cursor{result, func() {
+		close(done)
+		<-ended
+	}}
+}
+
+// rest reads to the end, and returns how many rows there were in all.
+func (c cursor) rest() (int64, error) {
+	defer c.end()
+	n, err := io.Copy(io.Discard, c)
+	return (n + 1) / 1000, err
+}
+
+func TestAStatementWithAnEffectHasRunWithoutAFetch(t *testing.T) {
+	bothEnginesAndModes(t, func(t *testing.T, c *cluster) {
+		writes := []string{"INSERT INTO t VALUES (1) RETURNING n", "WITH v AS (SELECT 2) INSERT INTO t SELECT * FROM v RETURNING n"}
+		if c.isPostgres {
+			ft.Must(c.admin.Exec(function("add_row() RETURNS int", "INSERT INTO t VALUES (2); RETURN 2") + "CREATE VIEW adds AS SELECT add_row()"))
+			writes[1] = "TABLE adds"
+		}
+		r := c.start(&sqlsession.Pool{Max: 1})
+		for _, caller := range []client{r.session(), r.jarless()} {
+			tx := caller.begin()
+			first := ft.Must(tx.flightInfo(writes[0], r.pool.Query))
+			ft.Must(tx.flightInfo(writes[1], r.pool.Query))
+			ft.OK(t, tx.commit())
+			ft.Equal(t, c.stored(), "1 2")
+			// Its rows are in its ticket, so any node has them, as often as it is asked.
+			for _, fetcher := range []client{caller, c.start(&sqlsession.Pool{}).jarless()} {
+				ft.Equal(t, ft.Must(first.fetch(fetcher)), "1\n")
+			}
+			caller.run("DELETE FROM t")
+		}
+	})
+}
+
+func TestAReadRunsOnAnyReplicaWithThePlannersOptions(t *testing.T) {
+	c := newCluster(t, newPostgres(t), ft.Config{})
+	owner := c.start(&sqlsession.Pool{CarrySettings: true}).session()
+	owner.Set("level", "20")
+	owner.run("SET application_name = 'mine'")
+	planned := ft.Must(owner.flightInfo(c.level+", current_setting('application_name'), (SELECT count(*) FROM t)", owner.pool.Query))
+	owner.run("INSERT INTO t VALUES (1)")
+	ft.Equal(t, ft.Must(planned.fetch(c.start(&sqlsession.Pool{}).jarless())), "20 mine 1\n")
+	// With neither its cookie nor a seal, it would run on the defaults.
+	stranger := (&replica{ft.At(t, c.start(&sqlsession.Pool{}).Addr), t, owner.pool}).jarless()
+	ft.WantCode(t, failure(call(stranger, func(ctx context.Context) (io.ReadCloser, error) { return owner.pool.Fetch(ctx, planned.payload) })),
+		codes.NotFound, "another session")
+}
+
+func TestAWriteGoesOnWhileAResultIsHalfRead(t *testing.T) {
+	bothEngines(t, func(t *testing.T, c *cluster) {
+		r := c.start(&sqlsession.Pool{Max: 1, MaxWait: 20 * time.Second})
+		owner := r.session()
+		for i, begin := range []func() (reader, writer client){
+			func() (client, client) { return owner, owner },
+			func() (client, client) { return owner, r.session() },
+			func() (client, client) { tx := r.jarless().begin(); return tx, tx },
+		} {
+			reader, writer := begin()
+			result := reader.open(rowsOf(5000))
+			writer.run(fmt.Sprintf("INSERT INTO t VALUES (%d)", i))
+			ft.Equal(t, r.pool.Stats().SpoolBytes > 0, true)
+			ft.Equal(t, ft.Must(result.rest()), 5000)
+			ft.Equal(t, r.pool.Stats().SpoolBytes, 0)
+		}
+	})
+}
+
+func TestAResultThatIsAbandonedLeavesItsTransaction(t *testing.T) {
+	bothEngines(t, func(t *testing.T, c *cluster) {
+		r := c.start(&sqlsession.Pool{})
+		for i, caller := range []client{r.session(), r.jarless()} {
+			tx := caller.begin()
+			tx.run(fmt.Sprintf("INSERT INTO t VALUES (%d)", i))
+			tx.open(rowsOf(-1)).end()
+			ft.OK(t, tx.commit())
+		}
+		ft.Equal(t, c.stored(), "0 1")
+	})
+}
+
+func TestAReadThatFailsFailsItsTransactionOnPostgreSQL(t *testing.T) {
+	owner := newCluster(t, newPostgres(t), ft.Config{}).start(&sqlsession.Pool{}).session()
+	owner.run("CREATE TEMP TABLE mine AS SELECT 0 AS n")
+	tx := owner.begin()
+	tx.run("INSERT INTO t VALUES (1)")
+	ft.WantError(t, failure(owner.ask("SELECT 1 / n FROM mine")), "22012") // It only shares the connection.
+	tx.want("SELECT n FROM t", "1")
+	ft.WantError(t, failure(tx.ask("SELECT 1 / n FROM mine")), "22012")
+	ft.WantCode(t, tx.commit(), codes.Aborted)
+}
+
+func TestATransactionWhoseResultIsNeverReadTimesOut(t *testing.T) {
+	bothEngines(t, func(t *testing.T, c *cluster) {
+		r := c.start(&sqlsession.Pool{TransactionTimeout: time.Second})
+		for _, rows := range []int{10, -1} {
+			tx := r.session().begin()
+			tx.run("INSERT INTO t VALUES (1)")
+			result := tx.open(rowsOf(rows))
+			ft.Eventually(t, "a rollback", func() bool { return failure(c.admin.Exec("INSERT INTO t VALUES (1); DELETE FROM t")) == nil })
+			if _, err := result.rest(); rows < 0 {
+				ft.WantCode(t, err, codes.DeadlineExceeded, "stopped reading")
+			}
+			wantLost(t, tx.commit(), "idle for 1s")
+		}
+	})
+}
+
+func TestAResultEndsWellOnlyIfItIsWhole(t *testing.T) {
+	const endOfStream = "\xff\xff\xff\xff\x00\x00\x00\x00"
+	proceed := make(chan error)
+	caller := newCluster(t, newSQLite(t), ft.Config{}).start(&sqlsession.Pool{
+		Run: func(_ context.Context, _ *sql.Conn, _ sqlsession.Statement, w io.Writer) error {
+			defer io.WriteString(w, endOfStream) //nolint:errcheck // A deferred Close of Arrow's writer does the same.
+			_, _ = io.WriteString(w, "rows")
+			if err := <-proceed; err == nil || err.Error() != "panic" {
+				return err
+			}
+			panic("in Run")
+		},
+	}).jarless()
+	for want, err := range map[string]error{"": nil, "incomplete: unexpected EOF: EOF": io.EOF, "hung up": fmt.Errorf("the database hung up: %w", io.EOF), "in Run": errors.New("panic")} {
+		result := caller.open("SELECT 1")
+		proceed <- err
+		rest, err := io.ReadAll(result)
+		if result.end(); want == "" {
+			ft.OK(t, err)
+			ft.Equal(t, string(rest), "ows"+endOfStream)
+		} else {
+			ft.WantError(t, err, want)
+			ft.Equal(t, string(rest), "ows")
+			ft.Equal(t, errors.Is(err, io.EOF), false)
+		}
+	}
+
+	payload := ft.Must(caller.flightInfo("SELECT 1", caller.pool.Query)).payload
+	ft.WantCode(t, caller.Do(func(ctx context.Context) error {
+		ctx, cancel := context.WithCancel(ctx)
+		result := ft.Must(caller.pool.Fetch(ctx, payload))
+		cancel()
+		go func() { proceed <- ctx.Err() }()
+		return failure(io.ReadAll(result))
+	}).Err, codes.Canceled)
+}
+
+func TestTheSpool(t *testing.T) {
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	r := c.start(&sqlsession.Pool{MaxResultBytes: 300_000, MaxSpoolBytes: 500_000})
+	ft.Must(c.admin.Exec("CREATE TABLE wide (x)"))
+	write := func(rows int) string { return "INSERT INTO wide " + rowsOf(rows) + " RETURNING x" }
+	spooled := func() int64 { return r.pool.Stats().SpoolBytes }
+	owner := r.session()
+	first, second := ft.Must(owner.flightInfo(write(200), r.pool.Query)), ft.Must(owner.flightInfo(write(200), r.pool.Query))
+	ft.Equal(t, spooled(), 400_000)
+	ft.WantCode(t, failure(owner.ask(write(200))), codes.ResourceExhausted, "any write in it has happened", "full, at 500000 bytes")
+
+	stranger := r.jarless()
+	stranger.Client = stranger.As("mallory")
+	ft.WantCode(t, failure(call(stranger, func(ctx context.Context) (io.ReadCloser, error) { return r.pool.Fetch(ctx, first.payload) })), codes.NotFound)
+	ft.WantCode(t, failure(first.fetch(c.start(&sqlsession.Pool{}).jarless())), codes.NotFound, "has happened", "affinity")
+	ft.Equal(t, len(ft.Must(first.fetch(owner))), 200_000)
+	ft.Eventually(t, "a result that has been read is freed", func() bool { return spooled() == 200_000 })
+	owner.End()
+	ft.Equal(t, spooled(), 0)
+	ft.WantCode(t, failure(second.fetch(r.jarless())), codes.NotFound, "has happened")
+
+	ft.WantCode(t, failure(r.jarless().ask(write(400))), codes.ResourceExhausted, "any write in it has happened", "300000 bytes")
+	r.jarless().want("SELECT count(*) FROM wide", "1000")
+
+	tx := r.session().begin()
+	result := tx.open(rowsOf(-1))
+	tx.run("INSERT INTO t VALUES (1)")
+	ft.WantCode(t, failure(result.rest()), codes.ResourceExhausted, "only reads", "300000 bytes")
+	ft.OK(t, tx.commit())
+	ft.Equal(t, spooled(), 0)
+}
+
+func TestWriteLendsAConnectionWithNoSQL(t *testing.T) {
+	bothEnginesAndModes(t, func(t *testing.T, c *cluster) {
+		r := c.start(&sqlsession.Pool{})
+		ingest := func(caller client, text string) error {
+			return caller.Do(func(ctx context.Context) error {
+				return caller.pool.Write(ctx, caller.tx, func(ctx context.Context, conn *sql.Conn) error { return failure(conn.ExecContext(ctx, text)) })
+			}).Err
+		}
+		owner := r.session()
+		for _, caller := range []client{owner, r.jarless()} {
+			tx := caller.begin()
+			ft.OK(t, ingest(tx, "INSERT INTO t VALUES (1)"))
+			tx.want("SELECT n FROM t", "1")
+			ft.OK(t, tx.rollback())
+		}
+		ft.Equal(t, c.stored(), "")
+		tx := c.start(&sqlsession.Pool{StartSessions: true}).jarless().begin()
+		ft.OK(t, ingest(tx, "INSERT INTO t VALUES (2)"))
+		ft.OK(t, tx.commit())
+		const temp = "CREATE TEMP TABLE mine AS SELECT 1 AS n"
+		ft.OK(t, ingest(owner, temp))
+		wantLost(t, owner.at(c.start(&sqlsession.Pool{})).exec("SELECT 1"))
+		owner.want("SELECT n FROM mine", "1")
+		for _, caller := range []client{r.jarless(), r.jarless().begin()} {
+			ft.WantError(t, ingest(caller, temp), "no session cookie came")
+		}
+	})
+}
+
+func TestACommitWaitsForNoWriteOfATicket(t *testing.T) {
+	bothEnginesAndModes(t, func(t *testing.T, c *cluster) {
+		r := c.start(&sqlsession.Pool{})
+		for i, caller := range []client{r.session(), r.jarless()} {
+			tx := caller.begin()
+			ft.Must(tx.plan("SELECT n FROM t"))
+			fetch := ft.Must(tx.plan(fmt.Sprintf("INSERT INTO t VALUES (%d) RETURNING n", i)))
+			ft.WantCode(t, tx.commit(), codes.FailedPrecondition, "has not been fetched")
+			ft.WantCode(t, tx.exec("COMMIT"), codes.FailedPrecondition, "has not been fetched")
+			ft.Must(fetch(caller))
+			ft.OK(t, tx.commit())
+		}
+		ft.Equal(t, c.stored(), "0 1")
+	})
+}
+
+func TestAWritesTicketThatFoundNoConnectionRunsOnceLater(t *testing.T) {
+	c := newCluster(t, newSQLite(t), ft.Config{})
+	r := c.start(&sqlsession.Pool{Max: 1, MaxWait: 10 * time.Millisecond})
+	caller, hog := r.session(), r.session()
+	fetch := ft.Must(caller.plan("INSERT INTO t VALUES (1) RETURNING n"))
+	planned := ft.Must(caller.flightInfo("INSERT INTO t VALUES (2) RETURNING n", r.pool.Ticket))
+	for _, fetch := range []func(client) (string, error){fetch, planned.fetch} {
+		hog.run("BEGIN")
+		ft.WantError(t, failure(fetch(caller)), session.ErrLimit.Error())
+		hog.run("ROLLBACK")
+		ft.Must(fetch(caller))
+		ft.WantError(t, failure(fetch(caller)), "only once")
+	}
+	ft.Equal(t, c.stored(), "1 2")
+}
+
+func TestAParameterCountsForItsOwnSize(t *testing.T) {
+	caller := newCluster(t, newSQLite(t), ft.Config{}).start(&sqlsession.Pool{}).jarless()
+	xml := strings.Repeat("<a b=\"&\"/>\n", 20_000)
+	ft.Equal(t, ft.Must(caller.execute(ft.Must(caller.bind(caller.prepare("SELECT ?"), xml)))), xml)
+}
+
+func TestAClientIsNotBlockedByTheLocksOfItsOwnResult(t *testing.T) {
+	bothEngines(t, func(t *testing.T, c *cluster) {
+		if !c.isPostgres { // Without a write-ahead log, a reader blocks every writer.
+			ft.Must(c.admin.Exec("PRAGMA journal_mode = delete"))
+			url := "file:" + ft.Must(firstColumn(c.admin.Query("SELECT file FROM pragma_database_list"))) + "?_pragma=busy_timeout(20000)"
+			c.open = func() *sql.DB { return ft.Must(sql.Open("sqlite", url)) }
+		}
+		r := c.start(&sqlsession.Pool{})
+		for _, caller := range []client{r.session(), r.jarless()} {
+			caller.run("CREATE TABLE wide AS " + rowsOf(20_000))
+			result := caller.open("SELECT * FROM wide")
+			caller.run("INSERT INTO wide VALUES ('')", "DROP TABLE wide")
+			ft.Equal(t, ft.Must(result.rest()), 20_000)
+		}
+	})
+}
+
+func TestAFunctionThatWasMissingIsLookedUpAgain(t *testing.T) {
+	c := newCluster(t, newPostgres(t), ft.Config{})
+	caller := c.start(&sqlsession.Pool{}).session()
+	ft.WantError(t, failure(caller.ask("SELECT f()")), "42883")
+	ft.Must(c.admin.Exec(function("f() RETURNS int", "INSERT INTO t VALUES (1); RETURN 1")))
+	ft.Must(caller.flightInfo("SELECT f()", caller.pool.Query))
+	ft.Equal(t, c.stored(), "1")
+}
