@@ -1,4 +1,4 @@
-// Package otelsession reports a session manager's events to OpenTelemetry.
+// Package otelsession reports a session manager's events, and a SQL pool's figures, to OpenTelemetry.
 // docs/deployment.md lists the metrics.
 package otelsession
 

@@ -42,7 +42,9 @@ func collect(t *testing.T, reader metric.Reader) map[string]int64 {
 				note(p.Attributes, p.Value)
 			}
 		case metricdata.Gauge[int64]:
-			note(data.DataPoints[0].Attributes, data.DataPoints[0].Value)
+			for _, p := range data.DataPoints {
+				note(p.Attributes, p.Value)
+			}
 		case metricdata.Histogram[int64]:
 			note(data.DataPoints[0].Attributes, data.DataPoints[0].Sum)
 		case metricdata.Histogram[float64]:
