@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
 	"github.com/flightsession/flightsession/session/sqlsession/internal/spool"
 )
 
@@ -94,10 +95,13 @@ func (p *Pool) Fetch(ctx context.Context, ticket []byte) (io.ReadCloser, error) 
 		return nil, err
 	}
 	l, err := p.newLoan(ctx, st, toRun)
-	if err == nil && st.plan.Session != "" && st.plan.Session != l.who.ID {
+	switch {
+	case err != nil:
+	case st.plan.Session != "" && st.plan.Session != l.who.ID:
 		err = notFound(l.who, "query", "it was planned in another session")
-	}
-	if err == nil {
+	case st.plan == plan{} && l.reading.Effect == dialect.Writes: // Nothing would keep a second DoGet from running it again.
+		err = badRequest("the ticket is for a write, which has not run; send the statement again")
+	default:
 		err = l.setUp()
 	}
 	if p.spent.set(st.plan.once, err == nil); err != nil {
