@@ -25,7 +25,7 @@ type carriedSettings struct {
 	changes  uint64
 }
 
-// sessionSettings returns those that the owner's situationment must run with.
+// sessionSettings returns those that the owner's statement must run with.
 func (l *loan) sessionSettings() map[string]string {
 	call, r := l.who.call, l.r
 	// A call that waited behind a SET, or whose stateless client missed a token, has an old copy of the session.

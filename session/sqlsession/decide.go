@@ -106,7 +106,7 @@ func (q *request) resolved() purpose {
 	return toRun
 }
 
-// runs reports whether the client's situationment is going to run, now or when its ticket is fetched.
+// runs reports whether the client's statement is going to run, now or when its ticket is fetched.
 func (q *request) runs() bool { return q.purpose != toDescribe && q.purpose != toConfigure }
 
 func (q *request) onlyReads() bool {

@@ -42,7 +42,7 @@ type Engine struct {
 }
 
 // PostgreSQL returns the hooks for one PostgreSQL database, with pgx's database/sql
-// driver. Turn the driver's situationment cache off, or pg_prepared_statements shows one session another's SQL.
+// driver. Turn the driver's statement cache off, or pg_prepared_statements shows one session another's SQL.
 //
 // A connection is pinned while it has a transaction, a temp object, an advisory lock, a LISTEN, a
 // PREPARE, a cursor WITH HOLD, or a setting that its session does not carry. The pool asks

@@ -80,7 +80,7 @@ func (p *Pool) Prepare(ctx context.Context, st Statement, parameters int) (handl
 	return marshal(h)
 }
 
-// statement returns the handle's situationment, with its arguments.
+// statement returns the handle's statement, with its arguments.
 func (h prepared) statement() (Statement, error) {
 	st, err := h.load()
 	st.plan = plan{follows: true, outlives: len(h.Transaction) > 0, beside: h.Beside}

@@ -48,7 +48,7 @@ func (p *Pool) Query(ctx context.Context, st Statement) (ticket []byte, err erro
 	return l.runToEnd()
 }
 
-// runToEnd runs the loan's situationment, and returns a ticket for its result.
+// runToEnd runs the loan's statement, and returns a ticket for its result.
 func (l *loan) runToEnd() (ticket []byte, err error) {
 	result, st := l.spool.NewResult(), l.st
 	defer result.Discard()
@@ -130,7 +130,7 @@ func (p *Pool) fetchSpooled(ctx context.Context, id string) (io.ReadCloser, erro
 	return result, nil
 }
 
-// stream runs the loan's situationment in the background, and returns its result once that has begun.
+// stream runs the loan's statement in the background, and returns its result once that has begun.
 func (l *loan) stream() (io.ReadCloser, error) {
 	patience, st, ctx := l.pinnedTimeout(), l.st, l.ctx
 	if l.place == inside || l.place == beside {

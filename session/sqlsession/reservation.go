@@ -212,7 +212,7 @@ func (l *loan) setTimer() {
 	}
 }
 
-// end stops r's situationment, and closes its connection. Its client is told why.
+// end stops r's statement, and closes its connection. Its client is told why.
 func (p *Pool) end(r *reservation, why string) {
 	p.order(r, func(l *loan) { l.loseConnection(why) })
 	if now := r.running.Load(); now != nil {

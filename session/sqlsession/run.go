@@ -17,7 +17,7 @@ import (
 	"github.com/flightsession/flightsession/session/sqlsession/internal/spool"
 )
 
-// This file runs a loan's situationment, and acts on what that has left in the connection.
+// This file runs a loan's statement, and acts on what that has left in the connection.
 
 // run calls f, which runs the statement, and then ends the loan. pipe is nil unless f streams to it.
 func (l *loan) run(pipe *spool.Pipe, f func(context.Context, *sql.Conn) error) (err error) {

@@ -115,7 +115,7 @@ func (p *Pool) openTicket(ticket []byte) (Statement, error) {
 		return Statement{}, badRequest("the ticket is not this server's")
 	}
 	if !p.spent.set(stored.Once, true) {
-		return Statement{}, precondition("the ticket's situationment writes, and has been run already; its result can be fetched only once")
+		return Statement{}, precondition("the ticket's statement writes, and has been run already; its result can be fetched only once")
 	}
 	st, err := stored.load()
 	st.plan, st.plan.once = stored.plan, stored.Once
