@@ -175,7 +175,7 @@ func refusalFor(s situation, q *request, where place) refusal {
 		return plannedBeforeState
 	case where == beside && !q.onlyReads():
 		return writesBeside
-	case s.unanswered && where != inside && (r.Effect != dialect.Reads || r.Commits):
+	case s.unanswered && where != inside && (r.Effect == dialect.Writes || r.Commits):
 		return beginUnanswered
 	case !keeps && (r.MakesState || r.Opens && where != inside):
 		return needsSession

@@ -6,8 +6,10 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -306,4 +308,19 @@ func TestAFailedDescriptionLeavesATransactionThatItIsNotPartOf(t *testing.T) {
 	}).Err, "42703")
 	ft.OK(t, tx.commit())
 	ft.Equal(t, c.stored(), "1")
+}
+
+func TestAShortStatementTimeoutDoesNotReachTheCatalogsQuery(t *testing.T) {
+	c := newCluster(t, newPostgres(t), ft.Config{})
+	for first := 0; first < 1000; first += 100 {
+		ft.Must(c.admin.Exec(fmt.Sprintf(`DO $$ BEGIN FOR i IN %d..%d LOOP
+			EXECUTE format('CREATE SCHEMA s%%1$s; CREATE VIEW s%%1$s.t AS SELECT now()', i); END LOOP; END $$`, first, first+99)))
+	}
+	ft.Must(c.admin.Exec("ALTER DATABASE " + c.config.Database + " SET enable_seqscan = off"))
+	var log logBuffer
+	owner := c.start(&sqlsession.Pool{Logger: slog.New(slog.NewTextHandler(&log, nil))}).session()
+	owner.run("SET statement_timeout = 50")
+	planned := ft.Must(owner.flightInfo("SELECT count(*) FROM t", owner.pool.Query))
+	ft.Equal(t, strings.Contains(string(planned.payload), `"reads":true`), true)
+	ft.Equal(t, strings.Contains(log.String(), "catalog"), false)
 }

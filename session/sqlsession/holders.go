@@ -48,7 +48,7 @@ func (p *Pool) Holders(withSQL bool) []Holder {
 }
 
 // EndConnection stops the statement of a connection that [Pool.Holders] lists, and closes it.
-// Its session stays, and is told of what it has lost. It reports whether there was such a connection.
+// One that is lent as a [Conn] closes when it comes back. Its session stays, and is told of what it has lost. It reports whether there was such a connection.
 func (p *Pool) EndConnection(id int64) bool {
 	for _, e := range p.table.entries() {
 		if r := e.reservation; e.ID == id {

@@ -28,11 +28,13 @@ const (
 	unpinnedLifetime = 10 * time.Minute
 	// promiseLifetime is how long the state stays pinned for a ticket that has not been fetched.
 	promiseLifetime = 5 * time.Second
+	// century keeps a timeout that means "never" from overflowing.
+	century = 100 * 365 * 24 * time.Hour
 )
 
 func (p *Pool) declarePins() {
 	// The reservation times its transaction out itself. One that has not begun holds nothing, and may last longer.
-	longest := max(p.pinnedTimeout(), 2*p.transactionTimeout())
+	longest := min(max(p.pinnedTimeout(), p.transactionTimeout()), century) + time.Minute
 	p.connectionPin = session.Resource[*reservation]{
 		Name: p.storedName("SQL connection"), IdleTimeout: unpinnedLifetime + longest, PinnedTimeout: p.pinnedTimeout(),
 		Open: func(context.Context) (*reservation, error) { return newReservation(new(conns.User)), nil },

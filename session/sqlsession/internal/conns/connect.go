@@ -81,7 +81,7 @@ func (c *Conn) greet(ctx context.Context) (err error) {
 		c.pool.direct.Store(true)
 	}
 	if c.pool.Dialect == dialect.PostgreSQL {
-		c.initial, err = dialect.PostgresSettings(ctx, c.SQL, nil)
+		c.initial, err = c.readSettings(ctx)
 		return err
 	}
 	// Some engines have no such SQL, and then their failed transactions cannot be told from their others.

@@ -92,7 +92,7 @@ func (r *Reading) noteControl(s statement, begun bool) (stillBegun bool) {
 // opensBody reports whether s has the BEGIN of a body that goes on past its semicolon.
 func opensBody(s statement, inBody bool) bool {
 	defines := s.is(0, "create") && s.has("trigger", "atomic", "procedure", "event")
-	return (inBody || defines || s.is(0, "begin")) && s.has("begin") && !(s.is(len(s)-1, "end") && !s.has("case"))
+	return (inBody || defines || s.is(0, "begin")) && s.has("begin") && (!s.is(len(s)-1, "end") || s.has("case"))
 }
 
 func startsWith(text string, next func(string) (token, string), keyword string) bool {
