@@ -21,6 +21,9 @@ type Option struct {
 	// as drivers send it ("5", " TRUE ", a JSON list of strings), and between
 	// numbers where nothing is lost. Zero means Default's kind, or if there is
 	// no Default, any value as it comes.
+	//
+	// As a bool, text may be true, t, 1, false, f or 0, in any case. As an int64 it may
+	// be "5.0". An empty string is a value; only a request with no value erases an option.
 	Kind session.Kind
 	// Default is what GetSessionOptions and [Option.Value] give while the option
 	// is not set. A pattern has none. An engine's Apply never gets it, so a new

@@ -37,8 +37,22 @@ type Config struct {
 	// and all open. DoGet, on any node with the key, then gets the handler's own
 	// ticket and a read-only session as it was, whatever cookie came. A ticket
 	// that is unsealed, edited, expired or another principal's is refused.
+	//
+	// That refusal is NOT_FOUND if it has expired, PERMISSION_DENIED if it is another
+	// principal's, and otherwise INVALID_ARGUMENT. With a bearer carrier, a DoGet also
+	// needs a live login. It can pin and unpin a resource, though in stateless mode a pin
+	// needs the session's cookie too. A ticket that was issued under a pin works only on that value.
+	//
+	// A close or kill cancels a running DoGet on each node that shares the store. A node
+	// that holds no resource of the session can miss a stateful close that comes within
+	// [session.Config.CheckInterval] of the DoGet's start.
+	//
+	// Repeated polls of one PollFlightInfo get the same ticket for an endpoint, on one replica,
+	// while the session is unchanged, for half of the ticket's life, and for at least the latest
+	// 8 MiB of tickets. Otherwise the endpoint gets a new ticket, and both work.
 	TicketKeys []session.Key
 	// TicketLifetime is how long a sealed ticket works. Zero means 1 hour.
+	// It cannot be extended, so an endpoint's later expiration_time is lowered to it.
 	TicketLifetime time.Duration
 	// PlainTicket, if not nil, picks tickets that are neither sealed nor
 	// refused for being unsealed: those for another system's servers, or those
@@ -49,6 +63,7 @@ type Config struct {
 	// arrow-go's stateless sessions until that time. Each is checked like a
 	// client's SetSessionOptions, refused whole if any option fails, and
 	// otherwise reissued sealed. It needs stateless mode.
+	// Anyone can write such a token, but it grants no more than that request would.
 	ImportUnsignedUntil time.Time
 
 	// FinishPuts holds back the end of each DoPut until its client has finished
@@ -56,6 +71,9 @@ type Config struct {
 	// early, so the client is told that a stored update has failed, and arrow-go's
 	// client reports an early refusal as a bare EOF. It does the same for a Handshake,
 	// whose early answer HAProxy may pass on without its affinity cookie.
+	//
+	// Unread messages are dropped. One over gRPC's size limit replaces the handler's answer
+	// with RESOURCE_EXHAUSTED only if an outer interceptor hides gRPC's transport stream.
 	FinishPuts bool
 }
 

@@ -40,6 +40,7 @@ type Config struct {
 
 	// Header, if set, carries a stateful token in place of a cookie. The
 	// client copies it from a response to its later requests.
+	// An empty value deletes the token.
 	Header string
 
 	// Bearer, if set, makes a stateful token the bearer token that Handshake
@@ -51,6 +52,9 @@ type Config struct {
 	//
 	// Bearer also gets the calls with a bearer token of your own, such as a JWT.
 	// Only a token that is a UUID, or two joined by a dot, is taken for a session's.
+	//
+	// Only Handshake starts a session, so the Flight service must answer it without
+	// an error. CloseSession ends the login. A lost session is UNAUTHENTICATED.
 	Bearer func(ctx context.Context) (principal string, err error)
 
 	// SessionKey, if set, names a call's stateful session by an id that the server

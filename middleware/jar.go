@@ -22,6 +22,11 @@ import (
 // for each of 1,024 servers, and no cookie over 32 KiB. Past that it drops the
 // oldest cookie, but never a session's: a call whose session cookie does not fit
 // fails.
+// A call also fails rather than go without its Secure session cookie. The jar skips a
+// cookie that is not printable ASCII, which gRPC cannot send.
+//
+// A host with no port has that of the address that is dialled, or else 443. The jar
+// does not see an authority that a name resolver sets for each address.
 type Jar struct {
 	// SessionCookie is the name of the session's cookie, for a server that
 	// uses neither of Arrow's. Set it before use.
@@ -47,6 +52,9 @@ type Jar struct {
 	// it lists a default in place of an option. With any server that does not
 	// refuse a lost session, a write can still run on defaults if it is part of
 	// another call, or if the session ends just after the check.
+	//
+	// Any change of arrow_flight_session_id, up to its first dot, counts as another id.
+	// Leave HoldOnLoss off for a server that changes that id within one session.
 	HoldOnLoss bool
 
 	once  sync.Once
@@ -73,6 +81,18 @@ type ClientInterceptors = struct {
 // that each builds on the last. While one is starting a session, other calls
 // wait for it. The response to an older call never overwrites or deletes a
 // newer cookie, except that a SetSessionOptions wins over any call it overlaps.
+// A token that a handler has renewed also wins over the refusal of the old one.
+//
+// The jar cannot know which other calls change the session. If two of them each start one,
+// it keeps the first to arrive. The other call, even a first SetSessionOptions, fails as
+// ABORTED if a session that holds a transaction or the like would otherwise be dropped.
+//
+// The jar reads a stream's headers by its first message, and its trailers at its end, even if
+// it fails. A cookie that is only in the trailers is missed if the caller abandons the stream.
+// After a successful CloseSession, the jar drops the session's cookie whatever the server sent.
+//
+// In a proxy, RecvMsg and Header on a DoAction wait for SendMsg, CloseSend or the end of
+// the context. The jar can remember options only from requests that are protobuf messages.
 func (j *Jar) Client() ClientInterceptors {
 	return ClientInterceptors{Stream: j.ready().Stream, Unary: j.ready().Unary}
 }
@@ -106,6 +126,9 @@ func JarPerCall(pick func(ctx context.Context) *Jar) ClientInterceptors {
 // table or an option set in SQL is gone, which is why the jar never restores by
 // itself. If the options cannot all be set, calls fail as they do under
 // [Jar.HoldOnLoss], and say why; Restore may then be called again.
+//
+// If the server needs a new login, make the Handshake first. A goroutine that runs
+// transactions needs its own jar, since another's Restore would hide a loss from it.
 func (j *Jar) Restore() { j.ready().Restore() }
 
 // Share makes locations use server's cookies, live and in both directions,

@@ -26,6 +26,9 @@ type ServerInterceptors = struct {
 // them after authentication. Calls to other services pass untouched.
 //
 // A handler's panic goes on to outer interceptors, with the session intact.
+//
+// A gateway on grpc.UnknownServiceHandler works too, if it receives into a protobuf
+// message or a *[]byte, or has registered its own codec under the name "proto".
 func Server(m *session.Manager, cfg Config) (ServerInterceptors, error) {
 	manager := (*engine.Manager)(m)
 	traits, valid := manager.Traits()

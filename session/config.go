@@ -46,11 +46,14 @@ type Config struct {
 	// MaxBytes limits a stateful session's record, where zero means 256 KiB,
 	// or a stateless session's token, where zero means 3,800. C++ and Python
 	// clients fail at random on much larger tokens.
+	// A session that is over a limit which has since been lowered can still shrink.
 	MaxBytes int
 
 	// Revocations, in stateless mode, remembers closed and killed sessions,
 	// so that every replica that shares it refuses their tokens. It costs each
 	// call one read, or two if the call has a principal.
+	// While it is down, calls get UNAVAILABLE, and one that has run for minutes cannot
+	// change its session, since the new token might outlast a revocation.
 	Revocations Store
 
 	// StoreTimeout bounds each store operation. Zero means 3 seconds.

@@ -52,7 +52,9 @@ const (
 	// EventResumed: a call arrived with a live session. ID, Principal.
 	EventResumed EventKind = "resumed"
 	// EventEnded: a session ended. ID, Principal, Reason. Closes and kills
-	// are always reported; docs/deployment.md says when expiry is.
+	// are reported by the process that made them. Expiry is always reported from a
+	// [MemoryStore], from another store by each replica that has a call or a resource
+	// of the session, and never in stateless mode.
 	EventEnded EventKind = "ended"
 	// EventRefused: a call or a change was refused. Principal, Reason, Err.
 	EventRefused EventKind = "refused"

@@ -25,6 +25,9 @@ import (
 //
 // A call made with a sealed ticket shares the session's values if this process
 // holds any. Otherwise it gets its own, closed when the call ends.
+//
+// A stateless session's values close once it has been idle in this process for its idle
+// timeout, even if it is in use elsewhere.
 type Resource[T any] struct {
 	// Open makes a session's value. It gets the context of the call that
 	// needs the value, which the value outlives. It runs once however many
@@ -46,6 +49,10 @@ type Resource[T any] struct {
 	// force. Options come in order of name, and each must leave the others in
 	// force. It runs in the call's turn; see [Resource.Lock]. If it fails, it
 	// must leave that option as it was.
+	//
+	// It never gets a declared default, so Open should start from those. If it refuses
+	// an option that is already stored, every use fails with FAILED_PRECONDITION
+	// until the client changes that option. [Resource.Update] prevents that.
 	Apply func(ctx context.Context, value T, name string, v Value) error
 
 	// Name identifies the resource in events and errors, and its pin in the
@@ -135,6 +142,10 @@ func (r *Resource[T]) Update(ctx context.Context, f func(*State) error) (refused
 // Call Pin in the call's turn, and before the handler's first message, since a
 // stateless session's pin travels in its cookie. Pinning a pinned value does
 // nothing. If Pin fails, the value is discarded, so return the error to the client.
+//
+// A stateless client can miss that cookie: Arrow's Go jar does so now and then, and always
+// in ExecuteUpdate. The replica that has the value then sends the pin again. But if the
+// client's very next call reaches another replica, it runs as if there were no pin.
 func (r *Resource[T]) Pin(ctx context.Context) error {
 	c, err := r.callOf(ctx)
 	if err != nil {

@@ -1,6 +1,18 @@
 // Package engine runs a call: it finds the call's session, changes it, and
 // tells the client. Package session is its public face, and packages middleware
 // and flightsql drive it. docs/architecture.md follows a call through it.
+//
+// A goroutine takes locks in this order, and may skip any:
+//
+//  1. A resource's turn (live.Use). The handler runs under it.
+//  2. A call's write lock (writeState). The update function runs under it.
+//  3. The front of a session's write queue, which others wait for only briefly.
+//  4. A resource's work lock (live.slot). Open and Apply run under it.
+//  5. A call's reply.
+//  6. The table of work that has no session, and then that of network connections.
+//  7. The registry's renaming lock, then one of its shards, then live.Values.
+//
+// The one exception is an Open that updates the session, which takes 2 under 4.
 package engine
 
 import (

@@ -1,5 +1,4 @@
 // Package otelsession reports a session manager's events, and a SQL pool's figures, to OpenTelemetry.
-// docs/deployment.md lists the metrics.
 package otelsession
 
 import (
@@ -23,6 +22,27 @@ const scope = "github.com/flightsession/flightsession/session/otelsession"
 // that is nil, and sets session.id on the span of each call that has a session.
 // Call it once for a manager, and install tracing outside the session
 // middleware. No metric is labelled with a session or a principal.
+//
+// Each metric's name starts with "flightsession.":
+//
+//	active             sessions in the whole store, in stateful mode
+//	started            sessions started
+//	ended              sessions ended, by "reason", which is a [session.Reason]
+//	refused            calls and changes refused, by "reason"
+//	conflicts          updates that lost a race and ran again
+//	cookies.late       cookies that missed the response's headers
+//	finalizers.failed  resources that did not close cleanly
+//	store.duration     seconds, by "operation", "failed" and "error.type"
+//	token.size         bytes
+//	resources.opened   values opened, by "resource"
+//	resources.closed   values closed, by "resource" and "reason"
+//	pins.made          values pinned, by "resource"
+//	pins.released      pins given up, by "resource"
+//	pins.lost          pins whose value was closed, by "resource" and "reason"
+//
+// The last five cover the resources that have a Name. The values that are pinned now
+// are those made, less those released and lost. An "error.type" is "timeout", the
+// Go type of the driver's error, or "_OTHER".
 //
 // The stop function ends all of that. Call it before closing the store, which a gauge reads.
 func Instrument(m *session.Manager, provider metric.MeterProvider) (stop func() error, err error) {

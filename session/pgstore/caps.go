@@ -50,6 +50,7 @@ const (
 // SaveWithin implements [session.Capper] in one round trip. Caps are exact
 // among calls to SaveWithin, which for that reason commit one at a time: all of
 // them under a total cap, and otherwise those of one owner.
+// A record that is refreshed at the very moment that it expires can pass a cap by one.
 func (s *Store) SaveWithin(ctx context.Context, key string, r session.Record, prevRev uint64, total, perOwner int) error {
 	if r.Owner == "" || total < 1 && perOwner < 1 {
 		return s.Save(ctx, key, r, prevRev)

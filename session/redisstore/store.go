@@ -3,7 +3,8 @@
 //
 // The server's clock decides when a record expires. What survives a restart, a
 // failover or a shortage of memory depends on the server's settings; see
-// docs/stores.md, which also describes the keys.
+// docs/stores.md, which also describes the keys. While a slot moves between
+// nodes, writes to its sessions wait, and fail if that outlasts their context.
 package redisstore
 
 import (

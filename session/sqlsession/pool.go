@@ -56,6 +56,11 @@ type Pool struct {
 	// for a caller that has none. Otherwise that SQL is refused, because a
 	// client that keeps no cookies would lose the state without being told. After
 	// such a client's BEGIN, writes over its network connection are refused.
+	//
+	// That lasts until the session's cookie comes back or a ROLLBACK does, even if the session
+	// ends. The pool remembers 10,000 such connections. It protects a client only if that keeps
+	// one connection to one replica, and takes the clients of one principal on a proxy's
+	// connection for one. A client with no jar is not told that its temp tables are out of reach.
 	StartSessions bool
 
 	// Max caps the connections. Zero means the limit of DB, or 100 if it has none.

@@ -134,6 +134,7 @@ var errNotBound = precondition("the statement's parameters are missing. Send the
 // for one run. For a client that ignores the new handle, they come from this
 // process's memory. If they are not there, Bound waits two seconds and fails,
 // by which time no replica has them to give to a later run.
+// Such a client can get an earlier run's arguments only if it gives up sooner, and there are more than two replicas.
 func (p *Pool) Bound(ctx context.Context, handle []byte) (Statement, error) {
 	h, key, err := p.openHandle(ctx, handle)
 	if err != nil {

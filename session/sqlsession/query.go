@@ -33,6 +33,10 @@ var errNoRun = misconfigured("Query and Fetch need Pool.Run")
 //
 // Put no schema in the FlightInfo. With one, ADBC returns from execute before its
 // DoGet has begun, and reports a failed query as a schema that does not match.
+//
+// A query that is planned outside a transaction stays outside any that begins before its
+// Fetch, unless it needs the session's temp objects or settings. On PostgreSQL, a read inside
+// a transaction counts as having an effect if no second connection is free to read the catalog.
 func (p *Pool) Query(ctx context.Context, st Statement) (ticket []byte, err error) {
 	if p.Run == nil {
 		return nil, errNoRun

@@ -54,6 +54,11 @@ func (l *loan) newTransaction(by beginner) *transaction {
 // or in which a statement has failed, is an error. If the database does not answer a
 // commit, the error is UNKNOWN, and says so. The rollback of a lost transaction succeeds,
 // and lets the client go on. The id of one that has ended is NOT_FOUND, and affects no later one.
+//
+// After a new login, a commit needs the session's cookie as well as the id. A rollback that
+// reaches the wrong replica succeeds. The right one then rolls back at the session's next
+// call there, at its next check of a stateful session, or at [Pool.TransactionTimeout]. Until
+// then, a stateless session's commit that comes there by id and with no cookie still commits.
 func (p *Pool) End(ctx context.Context, id []byte, commit bool) error {
 	if len(id) == 0 {
 		return badRequest("the request names no transaction")
