@@ -40,6 +40,13 @@ type checkTLSFlags struct {
 	skipVerify                bool
 }
 
+// reportHelp describes the report of both check and check-client.
+const reportHelp = `A JSON report has "url" or "program"; the totals "passed", "failed", "skipped" and,
+unless it is zero, "warned"; "error" if there is no verdict; and "results". Each
+result has "name", "status", "needed_by", "expects", "breaks" and perhaps "detail".
+In JUnit XML, a warning passes with its text in system-err, and the lack of a
+verdict is an error in the case "verdict". No report holds a cookie or a password.`
+
 func newCheckCommand() *cobra.Command {
 	var f checkFlags
 	cmd := &cobra.Command{
@@ -50,7 +57,15 @@ of real clients. It touches only sessions that it starts, and exits non-zero if
 a check fails or there is no verdict. A warning does not change the exit status.
 
 URL is grpc://HOST:PORT, grpc+tls://HOST:PORT or grpc+unix:///PATH. A bearer
-token is read from $` + checkTokenVariable + `.`,
+token is read from $` + checkTokenVariable + `. If that token is itself the session,
+the checks cannot start sessions of their own, so use --user.
+
+The checks run no SQL. They set options whose names start with app.check_, and try
+the name or value lol_invalid. For a server that declares its options, give two
+with --option, each with two values as the server reports them. One value of each
+must differ from its default.
+
+` + reportHelp,
 		Example: `  flightsession check grpc://127.0.0.1:31337
   flightsession check grpc+tls://db.example.com:443 --user reader \
       --option catalog=sales --option catalog=archive --format junit`,

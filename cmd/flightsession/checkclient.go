@@ -20,8 +20,16 @@ servers and load balancers do. It exits non-zero if a check fails or there is no
 verdict. A warning does not change the exit status.
 
 PROGRAM is a driver: it reads commands on stdin, carries them out with the client
-under test, and answers on stdout. docs/check.md has one to start from, and
-docs/interop.md describes the commands.`,
+under test, and answers on stdout. examples/driver is one to start from, and
+docs/interop.md describes the commands.
+
+Each check sends "connect" with a grpc+tcp:// URI. If the driver refuses a second
+one, PROGRAM is started again. The checks set only the string option app.check,
+and every query returns one int64 column. A driver that crashes, or prints
+anything but its answer, fails the check that was running. If it hangs, usually
+because it has not flushed an answer, the remaining checks are skipped.
+
+` + reportHelp,
 		Example: `  flightsession check-client -- python3 my_driver.py
   flightsession check-client --format junit -- java -jar driver.jar`,
 		RunE: func(cmd *cobra.Command, args []string) error {

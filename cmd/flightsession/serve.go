@@ -18,6 +18,36 @@ import (
 	"github.com/flightsession/flightsession/session"
 )
 
+const serveHelp = `Serve runs a Flight SQL server for trying clients, proxies and stores. It is not for
+production: any user can change the data, and passwords show in the process list.
+It first prints "Server listening on HOST:PORT". After SIGINT or SIGTERM, open
+transactions and running calls have three seconds to finish. Replicas must share a
+key file, which also signs logins. Those last 7 days.
+
+The catalogs sales and archive each have a table of orders, and are deleted when the
+process stops. Each has one writer at a time; another gets ABORTED after two seconds.
+Temp tables follow a change of catalog, which is refused inside a transaction.
+
+  Option     Header     Values
+  catalog    database   sales (the default) or archive; USE sets it too
+  max_rows   max_rows   the most rows in a result, or 0 for all
+  read_only  read_only  true or false
+  schema                only main
+  app.*                 anything
+
+Values come back as SQLite stores them, so a DATE is text. A column gets the
+narrowest of int64, float64, text and binary that holds its first 16 MiB or two
+seconds of rows, and stays numeric if its first 1,024 values are. CAST a column
+whose later values do not fit, or whose values are wider than its declared type.
+
+Parameters are written ?, ?1, $1, :name, @name or $name, and bind in order, or by
+name if the client names them all. Each is declared with the type of the column that
+it is compared with or stored in, and otherwise as text; JDBC binds only that type.
+Text that is compared with a number is read as one.
+
+A request's SQL may take 1 MiB. ATTACH and PRAGMA are refused, but functions such as
+pragma_table_info('orders') work. Bulk ingestion is not implemented.`
+
 type serveFlags struct {
 	listen, mode, keyFile, store, carrier, start, onLoss string
 	tlsCert, tlsKey, dataLocation, importUntil           string
@@ -32,6 +62,7 @@ func newServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run a Flight SQL server with sessions, on sample SQLite catalogs",
+		Long:  serveHelp,
 		Args:  refuseArguments("serve takes only flags"),
 		RunE:  func(cmd *cobra.Command, _ []string) error { return f.serve(cmd) },
 	}

@@ -1,5 +1,13 @@
 // Command bench measures flightsession beside arrow-go's session package and
 // cookie jar, in interleaved rounds of one run. docs/performance.md has the method.
+//
+// In the query rows each client has its own connection, jar and principal. Both handlers
+// derive a cancellable context, as a database driver does, and read the last option. The
+// baseline does the same with no jar and no session. The time is the process's CPU time.
+//
+// In the other rows a request has six metadata keys, and sessions are visited at random.
+// Each library's server has its own process, so that neither collects the other's heap.
+// The jars run over a stand-in for gRPC's transport. Heap is the growth in live bytes.
 package main
 
 import (
