@@ -29,10 +29,17 @@ func (p *Pool) Exec(ctx context.Context, st Statement) (rows int64, err error) {
 // bulk ingestion. It is inside the transaction with that id, or with none, inside
 // the session's if it has one. Afterwards the pool asks what the connection holds,
 // so f may make a temp table. f must not begin or end a transaction, or keep conn.
+//
+// ADBC names no transaction in an ingestion. So Write refuses a call that has none, if its
+// network connection has begun one with no session: the write would outlast that one's rollback.
 func (p *Pool) Write(ctx context.Context, transaction []byte, f func(ctx context.Context, conn *sql.Conn) error) error {
 	l, err := p.newLoan(ctx, Statement{Transaction: transaction, plan: plan{follows: true}}, toRun)
 	if err != nil {
 		return err
+	}
+	if len(transaction) == 0 && !l.who.call.RecordedPin(p.transactionPin.Name).InForce() && p.table.hasSessionless(originOf(ctx, l.who.Principal)) {
+		return precondition("nothing was written, because the request names no transaction, and would be outside the one that its "+
+			"network connection has begun with no session. Turn autocommit on, or %s", turnCookiesOn)
 	}
 	l.reading = dialect.Reading{Effect: dialect.Writes, Leaves: dialect.Traces, Defines: dialect.Tables}
 	if err := l.setUp(); err != nil {

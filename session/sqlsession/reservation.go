@@ -82,6 +82,7 @@ type transaction struct {
 	id      string
 	made    time.Time
 	begunBy beginner
+	origin  origin // of the call that began it
 	state   txState
 	whyLost string
 	used    time.Time // when its last statement ended

@@ -18,6 +18,7 @@ type table struct {
 	connected    map[*reservation]entry
 	transactions map[string]*tableTransaction // by id
 	sessionless  list.List                    // of ids, the least recently used first
+	origins      map[origin]int               // how many of those each has begun
 }
 
 // An entry is what may be known of a reservation's connection without its turn.
@@ -31,6 +32,7 @@ type entry struct {
 type tableTransaction struct {
 	reservation *reservation
 	principal   string
+	origin      origin
 	place       *list.Element // nil if it has a session
 }
 
@@ -99,10 +101,10 @@ func (t *table) addTransaction(r *reservation) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.transactions == nil {
-		t.transactions = map[string]*tableTransaction{}
+		t.transactions, t.origins = map[string]*tableTransaction{}, map[origin]int{}
 	}
 	t.remove(r.tx.id)
-	tx := &tableTransaction{reservation: r, principal: r.principal}
+	tx := &tableTransaction{reservation: r, principal: r.principal, origin: r.tx.origin}
 	if t.transactions[r.tx.id] = tx; r.user != nil {
 		return
 	}
@@ -114,6 +116,14 @@ func (t *table) addTransaction(r *reservation) {
 		}
 	}
 	tx.place = t.sessionless.PushBack(r.tx.id)
+	t.origins[tx.origin]++
+}
+
+// hasSessionless reports whether an origin has begun a transaction that is still open, and has no session.
+func (t *table) hasSessionless(from origin) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return from.connection != nil && t.origins[from] > 0
 }
 
 func (t *table) removeTransaction(id string) {
@@ -125,6 +135,9 @@ func (t *table) removeTransaction(id string) {
 func (t *table) remove(id string) {
 	if tx := t.transactions[id]; tx != nil && tx.place != nil {
 		t.sessionless.Remove(tx.place)
+		if t.origins[tx.origin]--; t.origins[tx.origin] == 0 {
+			delete(t.origins, tx.origin)
+		}
 	}
 	delete(t.transactions, id)
 }

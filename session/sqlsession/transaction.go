@@ -43,7 +43,7 @@ func (p *Pool) Begin(ctx context.Context) (id []byte, err error) {
 
 // newTransaction returns a pending one. Its id names this process, so that the others can tell that they never had it.
 func (l *loan) newTransaction(by beginner) *transaction {
-	tx := &transaction{id: rand.Text() + "-" + l.process, made: time.Now(), begunBy: by, state: pending}
+	tx := &transaction{id: rand.Text() + "-" + l.process, made: time.Now(), begunBy: by, origin: originOf(l.ctx, l.who.Principal), state: pending}
 	if l.who.ID != "" { // The call may just have started it.
 		tx.made = l.who.Created
 	}

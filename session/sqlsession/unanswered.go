@@ -18,11 +18,13 @@ import (
 type origin struct {
 	principal  string
 	connection any
+	local      *net.TCPAddr // Each connection has its own, which tells it from an earlier one with the same port.
 }
 
 func originOf(ctx context.Context, principal string) origin {
 	from := origin{principal: principal}
 	if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {
+		from.local, _ = p.LocalAddr.(*net.TCPAddr)
 		if _, unnamed := p.Addr.(*net.UnixAddr); unnamed { // Only the pointer tells one such connection from another.
 			from.connection = p.Addr
 		} else {
