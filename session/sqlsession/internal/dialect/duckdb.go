@@ -34,6 +34,8 @@ func readDuckDB(r *Reading, s statement) {
 		r.makes(Settings)
 	case s.is(0, "set"): // Some settings are the whole database's, so the keyword does not show that it makes state.
 		r.may(Writes, Settings)
+	case s.is(0, "pragma") && switchesUnlisted(lower(s.at(1).text)):
+		r.makes(Unseen)
 	default:
 		kind, temp := created(s, "temp")
 		if r.may(Writes, Traces); temp && kind != "secret" {
@@ -54,6 +56,13 @@ func readDuckDB(r *Reading, s statement) {
 			r.may(Writes, leaves)
 		}
 	}
+}
+
+// switchesUnlisted reports whether a PRAGMA turns on or off something that duckdb_settings does not show.
+func switchesUnlisted(pragma string) bool {
+	verb, what, _ := strings.Cut(pragma, "_")
+	return (verb == "enable" || verb == "disable" || verb == "verify") &&
+		!strings.Contains(what, "progress_bar") && !strings.HasPrefix(what, "profil") && what != "object_cache" && what != "checkpoint_on_shutdown"
 }
 
 // DuckDBInTransaction goes by the transaction's id, which repeats only inside one.
@@ -115,7 +124,11 @@ func DuckDBUse(ctx context.Context, conn *sql.Conn, catalog, schema *string) (er
 		return err
 	}
 	use := func(catalog, schema string) error {
-		_, err := conn.ExecContext(ctx, "USE "+quoteName(catalog)+"."+quoteName(schema))
+		query := "USE " + quoteName(catalog) + "." + quoteName(schema)
+		if schema == "information_schema" || schema == "pg_catalog" { // They are current in any catalog, and belong to none.
+			query = "USE " + quoteName(catalog) + "; SET schema = '" + schema + "'"
+		}
+		_, err := conn.ExecContext(ctx, query)
 		return err
 	}
 	to, in := nowCatalog, ""
