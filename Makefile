@@ -3,6 +3,8 @@ GOLANGCI_LINT := .tools/golangci-lint-v2.15.0/golangci-lint
 APIDIFF := .tools/apidiff-v0.0.0-20261121134650-e1094eeca1b5/apidiff
 # integration/arrowgo is a module of its own, since it links another Arrow.
 V18 := go -C integration/arrowgo
+# So is examples/duckdb, which also needs cgo.
+DUCKDB := scripts/in-duckdb.sh
 
 FUZZTIME ?= 2m
 SOAKTIME ?= 5m
@@ -12,6 +14,7 @@ SOAKTIME ?= 5m
 test:
 	go test ./...
 	$(V18) test ./...
+	$(DUCKDB) go test ./...
 
 race:
 	go test -race -short ./session ./middleware ./flightsql ./cmd/flightsession/internal/sqlserver ./internal/testkit/model
@@ -22,14 +25,17 @@ versions:
 	scripts/current-grpc.sh
 
 vet:
-	go vet ./...
+	go vet -tags interop ./...
 	$(V18) vet ./...
+	$(DUCKDB) go vet ./...
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run ./...
 	cd integration/arrowgo && ../../$(GOLANGCI_LINT) run ./...
+	$(DUCKDB) ../../$(GOLANGCI_LINT) run ./...
 	go mod tidy -diff
 	$(V18) mod tidy -diff
+	go -C examples/duckdb mod tidy -diff
 	integration/python/lint.sh
 
 interop:
