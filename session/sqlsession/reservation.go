@@ -137,7 +137,7 @@ func (l *loan) awaitTurn(r *reservation) error {
 	defer r.waiting.Add(-1)
 	if now := r.running.Load(); now != nil && now.pipe != nil {
 		rollsBack := l.reading.Command == dialect.Rollback && l.purpose != toDescribe && now.transaction != ""
-		if rollsBack && (string(l.st.Transaction) == now.transaction || len(l.st.Transaction) == 0 && l.aim == unnamed) {
+		if rollsBack && (string(l.st.Transaction) == now.transaction || len(l.st.Transaction) == 0 && l.aim < outside) {
 			now.cancel(errRolledBack)
 		}
 		now.pipe.Hurry(spool.Needed)
