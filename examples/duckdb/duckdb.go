@@ -101,7 +101,7 @@ func describe(conn *sql.Conn, query string) (_, _ *arrow.Schema, err error) {
 	return arrow.NewSchema(columns, nil), arrow.NewSchema(parameters, nil), err
 }
 
-// readParameters returns each row of a DoPut, or one empty row if it has no columns.
+// readParameters returns each row of a DoPut.
 func readParameters(in array.RecordReader) (rows [][]any, err error) {
 	for in.Next() {
 		for r := range int(in.RecordBatch().NumRows()) {
@@ -118,8 +118,6 @@ func readParameters(in array.RecordReader) (rows [][]any, err error) {
 	}
 	if err := in.Err(); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
-	} else if rows == nil && (err != nil || in.Schema().NumFields() == 0) {
-		rows = [][]any{nil}
 	}
 	return rows, nil
 }

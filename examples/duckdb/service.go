@@ -100,7 +100,10 @@ func (s *service) CreatePreparedStatement(ctx context.Context, req flightsql.Act
 
 func (s *service) DoPutPreparedStatementQuery(ctx context.Context, cmd flightsql.PreparedStatementQuery, in flight.MessageReader, _ flight.MetadataWriter) ([]byte, error) {
 	rows, err := readParameters(in)
-	if err != nil || len(rows) != 1 {
+	if len(rows) == 0 {
+		rows = [][]any{nil}
+	}
+	if err != nil || len(rows) > 1 {
 		return nil, cmp.Or(err, errors.New("a query takes one row of parameters"))
 	}
 	return s.pool.Bind(ctx, cmd.GetPreparedStatementHandle(), rows[0])
@@ -120,6 +123,9 @@ func (s *service) DoPutPreparedStatementUpdate(ctx context.Context, cmd flightsq
 		return 0, err
 	}
 	rows, err := readParameters(in)
+	if len(rows) == 0 && st.Parameters == 0 {
+		rows = [][]any{nil} // It runs once.
+	}
 	for i, changed := 0, int64(0); i < len(rows) && err == nil; i++ {
 		st.Arguments = rows[i]
 		changed, err = s.pool.Exec(ctx, st)

@@ -121,7 +121,7 @@ func appendValue(column array.Builder, text []byte) error {
 	return nil
 }
 
-// readParameters returns each row of a DoPut as text, or one empty row if it has no columns.
+// readParameters returns each row of a DoPut as text.
 func readParameters(in flight.MessageReader) (rows [][]any, err error) {
 	for in.Next() {
 		for r := range int(in.Record().NumRows()) {
@@ -138,8 +138,6 @@ func readParameters(in flight.MessageReader) (rows [][]any, err error) {
 	}
 	if err := in.Err(); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
-	} else if rows == nil && (err != nil || in.Schema() == nil || in.Schema().NumFields() == 0) {
-		rows = [][]any{nil}
 	}
 	return rows, nil
 }

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/apache/arrow/go/v16/arrow/flight"
 	"github.com/apache/arrow/go/v16/arrow/flight/flightsql"
 	"github.com/apache/arrow/go/v16/arrow/memory"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/flightsession/flightsession/session/sqlsession"
 )
@@ -18,7 +21,7 @@ type service struct {
 	pool *sqlsession.Pool
 }
 
-// A flightServer is Arrow's Flight SQL server, with a DoGet of its own for results.
+// A flightServer is Arrow's Flight SQL server, with a DoGet and a DoPut of its own.
 type flightServer struct {
 	flight.FlightServer
 	pool *sqlsession.Pool
@@ -69,6 +72,15 @@ func (s flightServer) DoGet(request *flight.Ticket, stream flight.FlightService_
 	return send(stream, result)
 }
 
+// DoPut explains the error of Arrow v16 for a command that it cannot parse.
+func (s flightServer) DoPut(stream flight.FlightService_DoPutServer) error {
+	err := s.FlightServer.DoPut(stream)
+	if strings.HasPrefix(status.Convert(err).Message(), "could not unmarshal google.protobuf.Any") {
+		return status.Error(codes.Unimplemented, "this server is on Arrow v16, which cannot read the command; bulk ingestion needs Arrow v18")
+	}
+	return err
+}
+
 func (s *service) CreatePreparedStatement(ctx context.Context, req flightsql.ActionCreatePreparedStatementRequest) (r flightsql.ActionCreatePreparedStatementResult, err error) {
 	st := sqlsession.Statement{SQL: req.GetQuery(), Transaction: req.GetTransactionId()}
 	conn, err := s.pool.Describe(ctx, st)
@@ -84,7 +96,10 @@ func (s *service) CreatePreparedStatement(ctx context.Context, req flightsql.Act
 
 func (s *service) DoPutPreparedStatementQuery(ctx context.Context, cmd flightsql.PreparedStatementQuery, in flight.MessageReader, out flight.MetadataWriter) error {
 	rows, err := readParameters(in)
-	if err != nil || len(rows) != 1 {
+	if len(rows) == 0 {
+		rows = [][]any{nil}
+	}
+	if err != nil || len(rows) > 1 {
 		return cmp.Or(err, errors.New("a query takes one row of parameters"))
 	}
 	result, err := s.pool.Bind(ctx, cmd.GetPreparedStatementHandle(), rows[0])
@@ -108,6 +123,9 @@ func (s *service) DoPutPreparedStatementUpdate(ctx context.Context, cmd flightsq
 		return 0, err
 	}
 	rows, err := readParameters(in)
+	if len(rows) == 0 && st.Parameters == 0 {
+		rows = [][]any{nil} // It runs once.
+	}
 	for i, changed := 0, int64(0); i < len(rows) && err == nil; i++ {
 		st.Arguments = rows[i]
 		changed, err = s.pool.Exec(ctx, st)

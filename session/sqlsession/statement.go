@@ -21,6 +21,9 @@ type Statement struct {
 	// Arguments are the parameters' values, each of which may be a [sql.NamedArg].
 	// A ticket or a handle holds them as [driver.DefaultParameterConverter] converts them.
 	Arguments []any
+	// Parameters is how many the statement takes, as [Pool.Prepare] was told. [Pool.Prepared] and [Pool.Bound]
+	// set it. Arrow's Go client sends a batch of no rows as it sends no parameters, and only this tells them apart.
+	Parameters int
 
 	plan plan // set if it comes from a ticket or a handle
 }

@@ -41,11 +41,6 @@ func readArguments(in flight.MessageReader, query string, f func([]any) error) (
 	return rows, nil
 }
 
-// hasColumns reports whether a DoPut that has been read to its end had a schema with any.
-func hasColumns(in flight.MessageReader) bool {
-	return in.Err() == nil && in.Schema() != nil && in.Schema().NumFields() > 0
-}
-
 // argumentAt returns a value as one of the types that SQLite stores.
 func argumentAt(column arrow.Array, row int) (any, error) {
 	if column.IsNull(row) || column.DataType().ID() == arrow.NULL {

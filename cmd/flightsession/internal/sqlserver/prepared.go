@@ -74,7 +74,7 @@ func (s *service) DoPutPreparedStatementUpdate(ctx context.Context, cmd flightsq
 		return err
 	}
 	rows, err := readArguments(in, st.SQL, run)
-	if err == nil && rows == 0 && !hasColumns(in) { // An empty table of parameters means no runs.
+	if err == nil && rows == 0 && st.Parameters == 0 { // Otherwise, no rows means no runs.
 		err = run(nil)
 	}
 	return total, err
