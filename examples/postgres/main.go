@@ -32,6 +32,7 @@ func main() {
 	maxPerUser := flag.Int("max-per-user", 0, "the most connections that one user may have; 0 for no cap")
 	dedicated := flag.Bool("dedicated", false, "give each session one connection for its whole life")
 	lifetime := flag.Duration("connection-lifetime", time.Hour, "replace a connection that is this old, once it holds nothing")
+	transactionTimeout := flag.Duration("transaction-timeout", 5*time.Minute, "roll back a transaction that has been idle for this long")
 	disconnect := flag.Duration("disconnect-timeout", 0, "free what a client holds once it has been disconnected for this long; 0 for never")
 	loginAsUser := flag.Bool("login-as-user", false, "connect as the role that has the Flight user's name, with that user's password")
 	tokenLifetime := flag.Duration("token-lifetime", 15*time.Minute, "how long a bearer token works, if FLIGHT_USERS is set")
@@ -42,7 +43,8 @@ func main() {
 		log.Fatal(err)
 	}
 	pool := newPool(config)
-	pool.Max, pool.MaxPerPrincipal, pool.Dedicated, pool.ConnectionLifetime = *maxConnections, *maxPerUser, *dedicated, *lifetime
+	pool.Max, pool.MaxPerPrincipal, pool.Dedicated = *maxConnections, *maxPerUser, *dedicated
+	pool.ConnectionLifetime, pool.TransactionTimeout = *lifetime, *transactionTimeout
 	if *loginAsUser && len(users.passwords) == 0 {
 		log.Fatal("-login-as-user needs FLIGHT_USERS")
 	} else if *loginAsUser {
@@ -119,5 +121,7 @@ func serve(addr string, pool *sqlsession.Pool, users *login, disconnectTimeout t
 	case err = <-served:
 	case <-stopping.Done():
 	}
-	return errors.Join(err, manager.Stop(server.Shutdown, 5*time.Second), pool.Close())
+	// Open transactions get five seconds. The pause is for ADBC, whose commit fails unless it can then begin another.
+	shutdown := func() { time.Sleep(time.Second / 2); server.Shutdown() }
+	return errors.Join(err, manager.Stop(shutdown, 5*time.Second), pool.Close())
 }
