@@ -3,7 +3,6 @@
 package sqltools
 
 import (
-	"path/filepath"
 	"testing"
 
 	"github.com/flightsession/flightsession/internal/testkit/testserver"
@@ -23,5 +22,5 @@ func TestJDBCWithASessionKey(t *testing.T) {
 }
 
 func TestADBCWithASessionKey(t *testing.T) {
-	testserver.Output(t, filepath.Join(testserver.Peer(t, "python"), "bin", "python"), "testdata/adbc_key_checks.py", adopt(t))
+	testserver.Output(t, python(t), "testdata/adbc_key_checks.py", adopt(t))
 }

@@ -1,4 +1,4 @@
-// Package sqltools tests `flightsession serve` with the drivers that SQL tools
-// use. Its tests install those drivers, so they need the build tag interop;
-// `make interop` runs them.
+// Package sqltools tests `flightsession serve` and the examples with the drivers
+// that SQL tools use. Its tests install those drivers, so they need the build
+// tag interop; `make interop` runs them.
 package sqltools
