@@ -17,6 +17,9 @@ func TestTheClientKeepsASessionWithTheServer(t *testing.T) {
 	}
 	ft.Eventually(t, "six updates in the client's catalog", func() bool { return strings.Count(server.Log(), `in catalog "sales"`) == 6 })
 
+	refused, _ := ft.At(t, addr).Client().TrySet(map[string]any{"catalog": "no_such_catalog", "colour": "red"})
+	ft.Equal(t, refused, map[string]string{"catalog": "INVALID_VALUE", "colour": "INVALID_NAME"})
+
 	byHand := testserver.Output(t, testserver.Build(t, "byhand"), "-server", addr)
 	for _, want := range []string{"< archive, error: <nil>", "< CLOSED, error: <nil>", "NotFound", "set again\n  > cookie: arrow_flight_session_id=lost\n  < set-cookie"} {
 		if !strings.Contains(byHand, want) {

@@ -20,8 +20,7 @@ var update = flag.Bool("update", false, "rewrite the generated parts of the docs
 var (
 	// sourceSnippet is a marked part of a source file: its indent, name and lines.
 	sourceSnippet = regexp.MustCompile(`(?ms)^([ \t]*)(?://|#) docs:begin (\S+)\n(.*?)^[ \t]*(?://|#) docs:end$`)
-	snippetMark   = regexp.MustCompile(`(?m)^[ \t]*// docs:(begin \S+|end)\n`)
-	// docsPart is a generated part of a page. Its name is a snippet's, or the path of a whole Go file.
+	// docsPart is a generated part of a page. Its name is a snippet's.
 	docsPart = regexp.MustCompile(`(?s)<!-- generated: (\S+) -->\n.*?<!-- end -->`)
 )
 
@@ -86,9 +85,9 @@ func TestLinksLeadSomewhere(t *testing.T) {
 
 func TestDocsMatchTheCode(t *testing.T) {
 	parts := snippets(t)
-	parts["checks"] = "| Check | Needed by | A server passes if | Who breaks without it |\n|---|---|---|---|\n"
+	parts["checks"] = "| Check | A server passes if |\n|---|---|\n"
 	for _, r := range check(t, serveFaulty(t, new(faultyServer)), integration.Config{Warnings: true}) {
-		parts["checks"] += fmt.Sprintf("| `%s` | %s | %s | %s |\n", r.Name, r.NeededBy, r.Expects, r.Breaks)
+		parts["checks"] += fmt.Sprintf("| `%s` | %s |\n", r.Name, r.Expects)
 	}
 
 	var used []string
@@ -99,9 +98,6 @@ func TestDocsMatchTheCode(t *testing.T) {
 		}
 		current := docsPart.ReplaceAllStringFunc(string(old), func(part string) string {
 			name := docsPart.FindStringSubmatch(part)[1]
-			if source, err := os.ReadFile(filepath.Join("..", name)); err == nil && strings.HasSuffix(name, ".go") {
-				parts[name] = "```go\n" + snippetMark.ReplaceAllString(string(source), "") + "```\n"
-			}
 			if used = append(used, name); parts[name] == "" {
 				t.Errorf("%s shows %s, which no source file marks", page, name)
 			}

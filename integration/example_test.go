@@ -37,7 +37,6 @@ func ExampleCheck() {
 	}
 	defer conn.Close()
 
-	// docs:begin check
 	results, err := integration.Check(context.Background(), conn, integration.Config{OptionPrefix: "app."})
 	if err != nil {
 		log.Fatal(err)
@@ -47,7 +46,6 @@ func ExampleCheck() {
 			fmt.Printf("%s %s: %s\n", r.Status, r.Name, r.Detail)
 		}
 	}
-	// docs:end
 
 	// Output:
 	// skip option-errors: the server refused nothing

@@ -55,7 +55,6 @@ func passwordMatches(_, _ string) bool { return false }
 
 // With Bearer, the session is the login, so clients need no cookie jar.
 func ExampleConfig_bearer() {
-	// docs:begin bearer
 	transport := middleware.Config{Bearer: func(ctx context.Context) (string, error) {
 		// arrow-go's client appends to earlier values, and sends base64 with no padding.
 		if values := metadata.ValueFromIncomingContext(ctx, "authorization"); len(values) > 0 {
@@ -67,7 +66,6 @@ func ExampleConfig_bearer() {
 		}
 		return "", errors.New("log in with a user name and password")
 	}}
-	// docs:end
 	manager, err := session.NewStateful(session.NewMemoryStore(), session.Config{})
 	if err != nil {
 		log.Fatal(err)

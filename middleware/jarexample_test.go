@@ -37,7 +37,6 @@ func ExampleJar_Restore() {
 func ExampleJarPerCall() {
 	addr, creds := "127.0.0.1:31337", grpc.WithTransportCredentials(insecure.NewCredentials())
 	ctx, usersJar := context.Background(), &middleware.Jar{HoldOnLoss: true}
-	// docs:begin jar-per-call
 	type jarKey struct{}
 	perCall := middleware.JarPerCall(func(ctx context.Context) *middleware.Jar {
 		jar, _ := ctx.Value(jarKey{}).(*middleware.Jar)
@@ -51,7 +50,6 @@ func ExampleJarPerCall() {
 
 	// In a handler, with the jar that the gateway keeps for this user:
 	_, err = upstream.ExecuteUpdate(context.WithValue(ctx, jarKey{}, usersJar), "DELETE FROM drafts")
-	// docs:end
 	if err != nil {
 		log.Print(err)
 	}

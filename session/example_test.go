@@ -13,12 +13,10 @@ import (
 
 // NewContext lets a test call a handler with no server.
 func ExampleNewContext() {
-	// docs:begin new-context
 	var seed session.State
 	seed.Principal = "reader"
 	seed.SetOption("catalog", session.NewValue("sales"))
 	ctx := session.NewContext(context.Background(), seed)
-	// docs:end
 
 	state, err := session.Get(ctx)
 	fmt.Println(state.Principal, state.Option("catalog").Text(), err)
@@ -86,13 +84,11 @@ var connections = &session.Resource[*conn]{
 // docs:end
 
 func query(ctx context.Context) error {
-	// docs:begin resource-lock
 	c, unlock, err := connections.Lock(ctx)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	// docs:end
 	fmt.Println("querying", c.catalog)
 	return nil
 }
@@ -163,7 +159,6 @@ func ExampleResource_Acquire() {
 	defer end()
 	ctx := session.NewContext(call, session.State{})
 
-	// docs:begin resource-acquire
 	c, release, err := connections.Acquire(ctx)
 	if err != nil {
 		log.Fatal(err) // A handler returns it.
@@ -177,18 +172,15 @@ func ExampleResource_Acquire() {
 		case <-ctx.Done():
 		}
 	}()
-	// docs:end
 	fmt.Println(<-rows)
 	// Output: a row from the default catalog
 }
 
 func ExampleNewStateless() {
-	// docs:begin stateless
 	keys, err := session.ReadKeyFile("session.keys")
 	if err != nil {
 		log.Fatal(err)
 	}
 	manager, err := session.NewStateless(keys, session.Config{})
-	// docs:end
 	fmt.Println(manager, err)
 }

@@ -84,6 +84,7 @@ func serve(addr string) error {
 		return err
 	}
 
+	// docs:begin adopt
 	manager, err := session.NewStateful(session.NewMemoryStore(), session.Config{Principal: logins.user})
 	if err != nil {
 		return err
@@ -94,6 +95,7 @@ func serve(addr string) error {
 		Options:   []sessionsql.Option{{Name: "catalog", Default: session.NewValue(catalogs[0]), Validate: checkCatalog}},
 		Engine:    connections,
 	})
+	// docs:end
 	if err != nil {
 		return err
 	}

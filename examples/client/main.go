@@ -2,7 +2,6 @@
 // restarts. No statement of it ever runs outside the catalog that it chose.
 package main
 
-// docs:begin long-lived-client
 import (
 	"context"
 	"flag"
@@ -65,6 +64,8 @@ func run(ctx context.Context) error {
 	return err
 }
 
+// docs:begin client-restore
+
 // inSession runs work, and if the session was lost, runs it once more in a new
 // one with the same options. Make work a whole unit, such as a query with all its
 // reads, or a transaction from begin to commit. Goroutines may share a jar for
@@ -78,6 +79,9 @@ func inSession[T any](jar *middleware.Jar, work func() (T, error)) (T, error) {
 	return result, err
 }
 
+// docs:end
+
+// docs:begin client-set
 func setOptions(ctx context.Context, client *flightsql.Client, options map[string]any) error {
 	values, err := flight.NewSessionOptionValues(options)
 	if err != nil {

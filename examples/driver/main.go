@@ -1,5 +1,3 @@
-// docs:begin driver
-
 // Command driver is a small driver for "flightsession check-client".
 // It drives Arrow's Go client with this library's jar.
 package main
@@ -69,5 +67,3 @@ func query(ctx context.Context, sql string) (string, error) {
 	}
 	return strings.Join(values, ","), reader.Err()
 }
-
-// docs:end

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -30,7 +31,16 @@ func serve(addr string) error {
 	if err != nil {
 		return err
 	}
-	sessions, err := sessionsql.Server(manager, sessionsql.Config{Transport: middleware.Config{HoldOnLoss: true}})
+	catalog := sessionsql.Option{Name: "catalog", Validate: func(_ context.Context, v session.Value) error {
+		if v.Text() != "sales" && v.Text() != "archive" {
+			return errors.New("there is no such catalog")
+		}
+		return nil
+	}}
+	sessions, err := sessionsql.Server(manager, sessionsql.Config{
+		Options:   []sessionsql.Option{catalog},
+		Transport: middleware.Config{HoldOnLoss: true}, // Keep refusing a client whose session is lost.
+	})
 	if err != nil {
 		return err
 	}

@@ -23,11 +23,9 @@ def connect_with_cookies(uri: str, settings: dict[str, str]) -> dbapi.Connection
 
 
 def connect_with_login(uri: str, user: str, password: str) -> dbapi.Connection:
-    # docs:begin adbc-python-bearer
     connection = dbapi.connect(
         uri, db_kwargs={"username": user, "password": password}, autocommit=True
     )
-    # docs:end
     return connection
 
 
@@ -64,9 +62,7 @@ class AdbcSession:
         option: dict[str, str | int | float]
         match value:
             case str(catalog) if name == "catalog":
-                # docs:begin adbc-python-set
                 connection.adbc_current_catalog = catalog
-                # docs:end
                 return
             case None:
                 option = {f"{OPTION}erase.{name}": ""}

@@ -1,6 +1,5 @@
 """A cookie jar for pyarrow, which has none. Copy this file into your project."""
 
-# docs:begin pyarrow-cookies
 import re
 import threading
 import time
@@ -51,6 +50,3 @@ class CookieCall(flight.ClientMiddleware):
                     self.jar.cookies.pop(name, None)
                 else:
                     self.jar.cookies[name] = value
-
-
-# docs:end

@@ -11,11 +11,9 @@ import driver
 class SqlAlchemySession:
     def __init__(self, uri: str, params: dict[str, str]) -> None:
         address, headers = urlsplit(uri).netloc, params["headers"]
-        # docs:begin sqlalchemy
         engine = sqlalchemy.create_engine(
             f"datafusion+flightsql://{address}?insecure=true&{headers}"
         )
-        # docs:end
         self.engine = engine
 
     def set(self, name: str, value: driver.Value) -> None:

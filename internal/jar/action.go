@@ -100,7 +100,7 @@ func hasSealedTicket(m any) bool {
 }
 
 // isSealed reports whether text has the form of this library's sealed tokens
-// and tickets, which docs/formats.md describes.
+// and tickets, which docs/protocol.md describes.
 func isSealed(text string) bool {
 	const keyIDNonceAndTag = 4 + 24 + 16
 	encoded, ok := strings.CutPrefix(text, "v1.")

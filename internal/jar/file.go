@@ -19,7 +19,7 @@ const (
 	maxJarFile = 2 * maxHosts * maxHostBytes
 )
 
-// A jarFile is a saved jar; docs/formats.md describes it. The first release
+// A jarFile is a saved jar; docs/protocol.md describes it. The first release
 // ignores the fields that it does not know, which are all optional.
 type jarFile struct {
 	Version     int               `json:"flightsession_jar"`

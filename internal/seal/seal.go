@@ -1,5 +1,5 @@
 // Package seal encrypts and authenticates tokens and tickets with
-// XChaCha20-Poly1305. docs/formats.md describes the layout.
+// XChaCha20-Poly1305. docs/protocol.md describes the layout.
 package seal
 
 import (

@@ -14,12 +14,9 @@ import (
 	"github.com/flightsession/flightsession/integration"
 )
 
-// checkPage has a table with one row for each client: what "flightsession
-// check-client" says of it.
-const (
-	checkPage     = "docs/check.md"
-	checkTableEnd = "<!-- clients:end -->"
-)
+// checkTableEnd follows a table in the docs with one row for each client: what
+// "flightsession check-client" says of it.
+const checkTableEnd = "<!-- clients:end -->"
 
 // checkPageLock lets one cell at a time read or rewrite the page.
 var checkPageLock sync.Mutex
@@ -75,7 +72,7 @@ func checkClient(t *trial, p clientPeer) {
 			return
 		default:
 			t.failf("check-client finds\n%s\nbut %s has\n%s\nRun integration/interop.sh --write-docs if that is right. The results: %+v",
-				row, checkPage, published, report.Results)
+				row, docsPage, published, report.Results)
 		}
 	}
 }
@@ -108,7 +105,7 @@ func checkRow(peer string, results []integration.Result) string {
 func (t *trial) publishedRow(peer string) string {
 	checkPageLock.Lock()
 	defer checkPageLock.Unlock()
-	page, err := os.ReadFile(checkPage)
+	page, err := os.ReadFile(docsPage)
 	t.must(err)
 	return string(regexp.MustCompile("(?m)^\\| `" + regexp.QuoteMeta(peer) + "` \\| \\d+ \\|.*$").Find(page))
 }
@@ -117,10 +114,10 @@ func (t *trial) publishedRow(peer string) string {
 func (t *trial) publishRow(old, row string) {
 	checkPageLock.Lock()
 	defer checkPageLock.Unlock()
-	page, err := os.ReadFile(checkPage)
+	page, err := os.ReadFile(docsPage)
 	t.must(err)
 	if old == "" {
 		old, row = checkTableEnd, row+"\n"+checkTableEnd
 	}
-	t.must(os.WriteFile(checkPage, bytes.Replace(page, []byte(old), []byte(row), 1), 0o644))
+	t.must(os.WriteFile(docsPage, bytes.Replace(page, []byte(old), []byte(row), 1), 0o644))
 }

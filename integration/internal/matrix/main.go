@@ -1,6 +1,32 @@
 // Command matrix runs real Flight clients and servers against flightsession,
 // and prints one line for each cell. integration/interop.sh builds it and runs
-// it in the root of the checkout.
+// it in the root of the checkout. Every server listens on loopback only.
+//
+// It needs Python 3.11 with venv, a JDK 17, Maven, g++, micromamba and HAProxy, and
+// installs the peers in .tools. A peer that cannot be installed is "not run", which
+// is a failure only if CI=true. To add a client, write its driver, and add that to
+// integration/install-peer.sh and peers.go.
+//
+// A client passes a mode if:
+//
+//   - stateful, stateless: It sets, reads and erases options of all five types, which steer
+//     its statements. It closes its session and starts another, and is refused after an expiry.
+//   - tls-proxy: It does so over TLS through HAProxy, with a sticky cookie and no shared store.
+//   - tickets: It plans on one node, and reads with its latest options from another.
+//   - bearer: It keeps a session with no cookies, and its token is refused after a close.
+//   - headers: It reads the catalog that its URL names, and a bad value is refused by name.
+//   - cap: Each remedy for the sessions that JDBC leaves keeps it under a cap of three.
+//   - limits, check-client: It has the faults that the manual describes.
+//
+// A pool passes if it recovers from a restart and an expiry with no read of the wrong
+// catalog, and in "transactions" if it rolls back and commits with no cookies.
+//
+// A server passes if our client runs Arrow's session_options scenario against it. In
+// "restore", the jar must notice a lost session and restore it. In the check modes and
+// "no-sessions", "flightsession check" must find exactly what is known of the server.
+//
+// Arrow's Go jar drops a cookie now and then, whatever the server does. A cell is
+// tried again, at most twice, only if a proxy saw that happen.
 package main
 
 import (
@@ -20,7 +46,7 @@ import (
 // parallel is how many cells run at once. Many of them mostly wait.
 const parallel = 3
 
-var writeDocs = flag.Bool("write-docs", false, "regenerate the tables in "+docsPage+" and "+checkPage)
+var writeDocs = flag.Bool("write-docs", false, "regenerate the tables in "+docsPage)
 
 func main() {
 	log.SetFlags(0)

@@ -17,7 +17,7 @@ import (
 	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 )
 
-// unseal follows docs/formats.md, and shares no code with the library.
+// unseal follows docs/protocol.md, and shares no code with the library.
 func unseal(t *testing.T, purpose, text string) []byte {
 	ft.Equal(t, text[:3], "v1.")
 	sealed := ft.Must(base64.RawURLEncoding.DecodeString(text[3:]))

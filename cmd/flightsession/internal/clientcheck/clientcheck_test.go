@@ -206,10 +206,10 @@ func TestDriverInTheDocsPasses(t *testing.T) {
 }
 
 func TestDocsListTheChecks(t *testing.T) {
-	const page, begin = root + "/docs/check.md", "<!-- client-checks:begin -->\n"
-	table := begin + "| Check | A client passes if | Needed by | Without it |\n|---|---|---|---|\n"
+	const page, begin = root + "/docs/interop.md", "<!-- client-checks:begin -->\n"
+	table := begin + "| Check | A client passes if |\n|---|---|\n"
 	for _, r := range check(t, driverWith("none")...) {
-		table += fmt.Sprintf("| `%s` | %s | %s | %s |\n", r.Name, r.Expects, r.NeededBy, r.Breaks)
+		table += fmt.Sprintf("| `%s` | %s |\n", r.Name, r.Expects)
 	}
 	table += "<!-- client-checks:end -->"
 	text := string(ft.Must(os.ReadFile(page)))
@@ -218,6 +218,6 @@ func TestDocsListTheChecks(t *testing.T) {
 		ft.OK(t, os.WriteFile(page, []byte(text), 0o644))
 	}
 	if !strings.Contains(text, table) {
-		t.Error("docs/check.md is out of date: run go test ./cmd/flightsession/internal/clientcheck -run Docs -update")
+		t.Error("docs/interop.md is out of date: run go test ./cmd/flightsession/internal/clientcheck -run Docs -update")
 	}
 }

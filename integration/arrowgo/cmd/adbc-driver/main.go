@@ -26,12 +26,10 @@ type session struct {
 }
 
 func connect(uri string, params map[string]string) (driver.Session, error) {
-	// docs:begin adbc-go
 	settings := map[string]string{
 		adbc.OptionKeyURI:                uri,
 		flightsql.OptionCookieMiddleware: adbc.OptionValueEnabled,
 	}
-	// docs:end
 	if params["cookies"] == "off" {
 		delete(settings, flightsql.OptionCookieMiddleware)
 	}
@@ -46,13 +44,11 @@ func connect(uri string, params map[string]string) (driver.Session, error) {
 		settings[flightsql.OptionSSLRootCerts] = string(roots)
 	}
 	ctx := context.Background()
-	// docs:begin adbc-go-open
 	db, err := flightsql.NewDriver(memory.DefaultAllocator).NewDatabase(settings)
 	if err != nil {
 		return nil, err
 	}
 	conn, err := db.Open(ctx)
-	// docs:end
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}

@@ -23,10 +23,8 @@ func dialWith(jar *middleware.Jar, addr string, creds grpc.DialOption) (*sqlClie
 }
 
 func dialWithStockJar(addr string, creds grpc.DialOption) (*sqlClient, error) {
-	// docs:begin go-stock
 	cookies := flight.NewClientCookieMiddleware()
 	client, err := flightsql.NewClient(addr, nil, []flight.ClientMiddleware{cookies}, creds)
-	// docs:end
 	return client, err
 }
 
