@@ -104,7 +104,13 @@ func (c *demoClient) query(sql string) {
 // refused runs sql, which the server must refuse with a message that has why in it.
 func (c *demoClient) refused(sql, why string) {
 	c.step(sql, func(result io.Writer) error {
-		_, err := c.client.Execute(c.ctx, sql)
+		info, err := c.client.Execute(c.ctx, sql)
+		if err == nil { // A query that only reads runs when it is fetched.
+			var reader *flight.Reader
+			if reader, err = c.client.DoGet(c.ctx, info.Endpoint[0].Ticket); err == nil {
+				reader.Release()
+			}
+		}
 		if err == nil {
 			return fmt.Errorf("the server ran %q, which it should have refused", sql)
 		}
