@@ -41,7 +41,7 @@ func (p *Pool) Write(ctx context.Context, transaction []byte, f func(ctx context
 		return precondition("nothing was written, because the request names no transaction, and would be outside the one that its "+
 			"network connection has begun with no session. Turn autocommit on, or %s", turnCookiesOn)
 	}
-	l.reading = dialect.Reading{Effect: dialect.Writes, Leaves: dialect.Traces, Defines: dialect.Tables}
+	l.reading = dialect.Reading{Effect: dialect.Writes, Leaves: dialect.Traces, Defines: dialect.Tables, Evaluates: true}
 	if err := l.setUp(); err != nil {
 		return err
 	}
@@ -106,7 +106,7 @@ func (c *Conn) Close() error {
 		defer l.unlock()
 		c.Conn = nil // It may be another session's from now on.
 		if l.releaseGuard != nil {
-			l.releaseGuard(false)
+			l.releaseGuard(l.place == inside && l.r.conn.CanCommit(l.ctx))
 		}
 		switch {
 		case l.purpose == toRun:

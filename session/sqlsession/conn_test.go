@@ -129,14 +129,21 @@ func TestAQueryThatLeavesStatePinsBeforeItsSealedTicketIsFetched(t *testing.T) {
 	})
 }
 
-func TestTheServersOwnSQLSeesTheSessionsTransaction(t *testing.T) {
+func TestTheServersOwnSQLSeesTheSessionsTransactionAndCannotFailIt(t *testing.T) {
 	bothEngines(t, func(t *testing.T, c *cluster) {
 		owner := c.start(&sqlsession.Pool{Max: 1}).session()
-		owner.begin().run("INSERT INTO t VALUES (1)")
+		tx := owner.begin()
+		tx.run("INSERT INTO t VALUES (1)")
+		ft.WantError(t, owner.Do(func(ctx context.Context) error {
+			conn := ft.Must(owner.pool.Conn(ctx, sqlsession.Statement{}))
+			defer conn.Close()
+			return failure(conn.ExecContext(ctx, "SELECT * FROM nowhere"))
+		}).Err, "nowhere")
 		ft.Equal(t, ft.Must(call(owner, func(ctx context.Context) (string, error) {
 			conn := ft.Must(owner.pool.Conn(ctx, sqlsession.Statement{}))
 			defer conn.Close()
 			return firstColumn(conn.QueryContext(ctx, "SELECT n FROM t"))
 		})), "1")
+		ft.OK(t, tx.commit())
 	})
 }

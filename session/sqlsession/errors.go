@@ -62,7 +62,7 @@ func (l *loan) explain(why refusal) error {
 
 // cannotKeep explains why a call cannot keep what its statement makes.
 func (l *loan) cannotKeep(what string) error {
-	if l.who.keepsSession() {
+	if l.who.inSession && l.who.call.BroughtSession() {
 		return precondition("the statement %s: while the session has a transaction open, such a statement must name it", what)
 	}
 	return precondition("the statement %s. That needs a session, and %s", what, noCookie)

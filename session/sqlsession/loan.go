@@ -140,7 +140,8 @@ func (l *loan) carryOut() error {
 			return err
 		}
 	}
-	if l.place == beside && (l.purpose == toRun || l.purpose == toDescribe) {
+	// Neither a statement from outside the transaction, nor the server's own SQL, may fail it.
+	if l.place == beside && l.purpose == toRun || l.purpose == toDescribe && (l.place == beside || l.st.SQL == "") {
 		l.releaseGuard = l.r.conn.Guard(l.ctx)
 	}
 	if !l.runs() {
@@ -191,6 +192,7 @@ func (l *loan) connect() (err error) {
 	}
 	recalls := l.purpose == toRun && l.reading.Recalls != dialect.NoRecall && (!l.conns.Dedicated || l.want.User == nil)
 	if r.conn == nil {
+		l.want.Sets = l.reading.Sets
 		if r.conn, err = l.conns.Acquire(l.ctx, &l.want); err != nil {
 			return err
 		}

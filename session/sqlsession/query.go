@@ -146,9 +146,10 @@ func (l *loan) stream() (io.ReadCloser, error) {
 	pipe := l.spool.NewPipe(patience)
 	result := &streamed{pipe, l, context.AfterFunc(ctx, func() { pipe.Break(fault.OfContext(ctx)) })}
 	go func() {
-		pipe.Finish(fault.Recover(func() error {
+		err := fault.Recover(func() error {
 			return l.run(pipe, func(ctx context.Context, conn *sql.Conn) error { return l.Run(ctx, conn, st, pipe) })
-		}))
+		})
+		pipe.Finish(err, min(l.pinnedTimeout(), spool.Lifetime))
 	}()
 	if err := pipe.Await(); err != nil {
 		result.Close()

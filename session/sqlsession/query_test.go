@@ -253,7 +253,8 @@ func TestACommitWaitsForNoWriteOfATicket(t *testing.T) {
 		r := c.start(&sqlsession.Pool{})
 		for i, caller := range []client{r.session(), r.jarless()} {
 			tx := caller.begin()
-			ft.Must(tx.plan("SELECT n FROM t"))
+			tx.run(fmt.Sprintf("CREATE VIEW v%d AS SELECT 1", i)) // The catalog now cannot show that a read is one.
+			ft.Must(tx.plan("SELECT count(*) FROM t"))
 			fetch := ft.Must(tx.plan(fmt.Sprintf("INSERT INTO t VALUES (%d) RETURNING n", i)))
 			ft.WantCode(t, tx.commit(), codes.FailedPrecondition, "has not been fetched")
 			ft.WantCode(t, tx.exec("COMMIT"), codes.FailedPrecondition, "has not been fetched")
@@ -310,4 +311,15 @@ func TestAFunctionThatWasMissingIsLookedUpAgain(t *testing.T) {
 	ft.Must(c.admin.Exec(function("f() RETURNS int", "INSERT INTO t VALUES (1); RETURN 1")))
 	ft.Must(caller.flightInfo("SELECT f()", caller.pool.Query))
 	ft.Equal(t, c.stored(), "1")
+}
+
+func TestAResultThatHasGoneToTheSpoolExpires(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, newSQLite(t), ft.Config{}).start(&sqlsession.Pool{Max: 1, PinnedTimeout: 3 * time.Second})
+	owner := r.session()
+	result := owner.open(rowsOf(3000))
+	owner.want("SELECT 1", "1")
+	ft.Equal(t, r.pool.Stats().SpoolBytes > 0, true)
+	ft.Eventually(t, "the spool is empty", func() bool { return r.pool.Stats().SpoolBytes == 0 })
+	ft.WantCode(t, failure(result.rest()), codes.DeadlineExceeded, "stopped reading")
 }

@@ -144,7 +144,11 @@ func (l *loan) keepTransaction(undone bool) error {
 func (l *loan) keepRest(outcome conns.Outcome) error {
 	r, c := l.r, l.r.conn
 	const gone = "ran, and left temp objects, locks or settings, which "
-	switch l.storeChanges(); {
+	if l.role != owner && l.reading.Leaves < dialect.Settings {
+		c.TakeRespelling()
+	}
+	l.storeChanges()
+	switch {
 	case l.role != owner && c.Transaction != conns.Idle:
 		seemsTo := l.reading.Leaves >= dialect.Settings || l.st.SQL == "" // Write has no text to show it.
 		if r.rest != held && seemsTo && outcome != conns.Errored && c.SeemsToHold(l.ctx) {

@@ -65,8 +65,7 @@ func (l *loan) ticket(fromQuery bool) ([]byte, error) {
 	if fromQuery && l.who.keepsSession() && l.place != inside && (!t.NeedsNoState || len(l.want.Options)+len(l.want.Settings) > 0) {
 		t.Session = l.who.ID
 	}
-	// An unknown engine's queries are all in doubt, so that says nothing of this one.
-	if reading.Effect == dialect.Writes || reading.Effect == dialect.InDoubt && l.dialect != dialect.Unknown {
+	if reading.Effect == dialect.Writes || reading.Effect == dialect.InDoubt && reading.CallsUnknownCode() {
 		t.Once = newID()
 	}
 	switch {

@@ -91,7 +91,7 @@ func (w *twins) session(name, schema string) *twin {
 		if s.client = w.replica.newcomer(); w.users {
 			s.Client = s.As(name)
 		}
-		s.Set("name", name)
+		s.Set("name", "same") // Sessions whose options differ would share fewer connections.
 	}
 	if w.direct.isPostgres {
 		open = w.direct.opener(schema)

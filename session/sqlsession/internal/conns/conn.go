@@ -28,9 +28,10 @@ type Conn struct {
 	freshAt   time.Time // when it was seen to be alive, if it has run nothing since
 
 	// These say who may have it next. A reset clears only the first two.
-	reach   reach
-	wrote   bool
-	defined dialect.Set[string] // custom settings, which PostgreSQL never forgets
+	reach    reach
+	wrote    bool
+	defined  dialect.Set[string] // custom settings, which PostgreSQL never forgets
+	compiled *compiled           // nil until it has run code that is not plain
 
 	given    // its options and settings; see options.go
 	contents // what SQL has left in it; see observe.go
@@ -40,12 +41,19 @@ type Conn struct {
 type reach uint8
 
 const (
-	unused        reach = iota // Anyone may, as it is.
-	anyone                     // Anyone may, after a reset.
-	samePrincipal              // The same principal may, with the same options, after a reset.
-	ownSession                 // No other session may.
-	noOne                      // It must close once it holds nothing.
+	unused     reach = iota // Anyone may, as it is.
+	anyone                  // Anyone may, after a reset.
+	ownSession              // No other session may.
+	noOne                   // It must close once it holds nothing.
 )
+
+// compiled says whose code a connection has run. Code leaves traces that no reset removes, such as the types that a
+// function has found, and an extension's memory. So the connection serves only that principal, with those options.
+type compiled struct {
+	principal string
+	options   Options
+	user      *User // nil if there were several, or it had no session
+}
 
 // choreTimeout bounds each of the pool's own exchanges with the database.
 const choreTimeout = 10 * time.Second

@@ -2,11 +2,13 @@ package conns
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/flightsession/flightsession/internal/fault"
+	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
 )
 
 const (
@@ -33,6 +35,8 @@ func (c *Conn) fit(want *Request) fit {
 	switch {
 	case p.Connector != nil && c.principal != want.Principal, time.Since(c.opened) > p.Lifetime, c.reach == noOne:
 		return mustClose
+	case c.compiled != nil && (c.compiled.user == nil || c.compiled.user != want.User) && !c.compiled.suits(want):
+		return mustClose
 	case mine && c.principal == want.Principal && maps.Equal(c.settings, want.Settings) && (len(c.settings) == 0 || maps.Equal(c.options, want.Options)):
 		if want.User.lastWrite.Load() == c {
 			return ownLastWrite
@@ -41,14 +45,24 @@ func (c *Conn) fit(want *Request) fit {
 		}
 	}
 	switch {
-	case !c.canReset(), c.reach == samePrincipal && (c.principal != want.Principal || !maps.Equal(c.options, want.Options)):
-		return mustClose
-	case !want.defines(c.defined):
+	case !c.canReset(), !want.defines(c.defined):
 		return mustClose
 	case mine || c.user == nil || c.user.ended.Load() || !c.wrote && time.Since(c.idleSince) > stayTime:
 		return spare
 	}
 	return anothers
+}
+
+// suits reports whether what another session's code has left would be right for a request.
+func (c *compiled) suits(want *Request) bool {
+	for _, names := range []iter.Seq[string]{maps.Keys(want.Settings), maps.Keys(want.Sets)} {
+		for name := range names {
+			if dialect.NeedsOwnCode(name) {
+				return false
+			}
+		}
+	}
+	return c.principal == want.Principal && maps.Equal(c.options, want.Options)
 }
 
 // takeIdle returns the idle connection to use or to replace, or nil as leave to open

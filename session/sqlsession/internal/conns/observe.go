@@ -77,7 +77,7 @@ var ErrBroken = errors.New("the database connection broke")
 // back without its client's leave.
 func (c *Conn) Observe(ctx context.Context, r *dialect.Reading, outcome Outcome) (undone bool, err error) {
 	c.freshAt, c.reach = time.Time{}, max(c.reach, anyone)
-	if r.Effect == dialect.Writes {
+	if r.Effect == dialect.Writes || r.Effect == dialect.InDoubt && c.isPostgres() {
 		c.noteWrite()
 	}
 	c.noteHints(r)
@@ -130,9 +130,6 @@ func (c *Conn) Ask(ctx context.Context, r *dialect.Reading) (err error) {
 
 // noteHints narrows who may have c next, and notes what to ask it about.
 func (c *Conn) noteHints(r *dialect.Reading) {
-	if r.Leaves > dialect.Nothing {
-		c.reach = max(c.reach, samePrincipal)
-	}
 	for name := range r.Sets {
 		if name != dialect.AnySetting && len(c.named) < maxNames {
 			c.named.Add(name)
@@ -141,9 +138,24 @@ func (c *Conn) noteHints(r *dialect.Reading) {
 		}
 	}
 	c.unseen = c.unseen || r.Leaves == dialect.Unseen
-	// A compiled function keeps the types that it first found, and only options are compared.
-	seesOtherwise := c.named["search_path"] || c.named["role"] || c.named["session_authorization"]
-	if c.unseen || c.pool.Dedicated || seesOtherwise && r.Leaves > dialect.Nothing && !r.MakesState {
+	if c.unseen || c.pool.Dedicated {
+		c.reach = max(c.reach, ownSession)
+	}
+	if r.Leaves > dialect.Nothing && r.Evaluates {
+		c.noteCompiled()
+	}
+}
+
+// noteCompiled notes that c has run code for its user, under its present options and settings.
+func (c *Conn) noteCompiled() {
+	if c.compiled == nil {
+		c.compiled = &compiled{c.principal, maps.Clone(c.options), c.user}
+	} else if c.compiled.user != c.user {
+		c.compiled.user = nil
+	}
+	// No other session could have this mixture of options, or be known to have the same search path.
+	if c.compiled.principal != c.principal || !maps.Equal(c.compiled.options, c.options) ||
+		c.named["search_path"] || c.named["role"] || c.named["session_authorization"] {
 		c.reach = max(c.reach, ownSession)
 	}
 }

@@ -22,7 +22,7 @@ type given struct {
 	moved    Options // those that SQL has changed, and that the session has yet to store
 
 	base     map[string]string // the settings that the options alone give, or nil if they are not known
-	baseOf   int               // how many custom settings base was read for
+	baseOf   []string          // the custom settings that base was read for
 	settings map[string]string // those that SQL has made
 	carried  map[string]string // those that the session has stored
 }
@@ -182,7 +182,7 @@ func (c *Conn) mendOptions(ctx context.Context, r *dialect.Reading) {
 		c.Configure(ctx, maps.Clone(c.options), nil) // If it fails, the next statement reports that.
 	}
 	if len(r.Resets) > 0 && c.Transaction == Open && c.pool.Dialect == dialect.PostgreSQL {
-		c.resetToOptions(ctx, r.Resets)
+		c.resetToOptions(ctx, r)
 	}
 }
 
@@ -216,3 +216,11 @@ func (c *Conn) Changes() (options Options, settings, carried map[string]string, 
 
 // Stored says that the session now has the changed options, and those settings.
 func (c *Conn) Stored(settings map[string]string) { c.moved, c.carried = nil, settings }
+
+// TakeRespelling counts c's settings as stored, if they have the names of those that are. An
+// extension rewrites the values of its settings as it loads, so that 0.50 becomes 0.5.
+func (c *Conn) TakeRespelling() {
+	if maps.EqualFunc(c.settings, c.carried, func(string, string) bool { return true }) {
+		c.carried = c.settings
+	}
+}

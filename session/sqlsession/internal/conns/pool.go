@@ -49,7 +49,8 @@ type Request struct {
 	Principal string
 	User      *User // nil for a caller with no session
 	Options   Options
-	Settings  map[string]string // that the session carries
+	Settings  map[string]string   // that the session carries
+	Sets      dialect.Set[string] // the settings that its statement may change
 }
 
 // A Pool is safe for concurrent use. Each connection that it gives out has one user at a time.

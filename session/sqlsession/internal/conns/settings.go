@@ -1,12 +1,12 @@
 package conns
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
 )
@@ -42,7 +42,7 @@ func (c *Conn) askSettings(ctx context.Context, resets dialect.Set[string]) erro
 	}
 	now, err := c.readSettings(ctx)
 	if err == nil {
-		err = c.findBase(ctx)
+		err = c.findBase(ctx, now)
 	}
 	if err != nil {
 		return err
@@ -77,14 +77,19 @@ func (c *Conn) askSettings(ctx context.Context, resets dialect.Set[string]) erro
 	return c.restore(ctx, settings)
 }
 
-// findBase learns the settings that c's options give, on PostgreSQL, in a transaction that it rolls back.
-func (c *Conn) findBase(ctx context.Context) (err error) {
-	custom := len(c.customNames())
+// findBase learns the settings that c's options give, on PostgreSQL, in a transaction that it rolls back. now is what c has.
+func (c *Conn) findBase(ctx context.Context, now map[string]string) (err error) {
+	custom := c.customNames()
+	// An extension's settings gain their defaults when it loads, so a custom one that seems to have changed is looked at again.
+	unexplained := func(name string) bool {
+		set, isSet := c.settings[name]
+		return now[name] != c.base[name] && (!isSet || now[name] != set)
+	}
 	switch {
-	case c.pool.Dialect != dialect.PostgreSQL || c.base != nil && c.baseOf == custom:
+	case c.pool.Dialect != dialect.PostgreSQL || c.base != nil && slices.Equal(c.baseOf, custom) && !slices.ContainsFunc(custom, unexplained):
 		return nil
-	case custom == 0 && len(c.options) == 0:
-		c.base, c.baseOf = c.initial, 0
+	case len(custom) == 0 && len(c.options) == 0:
+		c.base, c.baseOf = c.initial, nil
 		return nil
 	}
 	defer func() { err = errors.Join(err, c.Exec(ctx, "ROLLBACK")) }()
@@ -197,21 +202,19 @@ func (c *Conn) giveSettings(ctx context.Context, settings map[string]string) err
 // defineSettings defines the custom settings that c's user has defined on other
 // connections, since on one connection they would now be empty and not missing.
 func (c *Conn) defineSettings(ctx context.Context) error {
-	var blanks map[string]string
+	var missing []string
 	for name := range c.user.definedSettings() {
-		if !c.defined[name] && !c.named[name] {
-			if blanks == nil {
-				blanks = map[string]string{}
-			}
-			blanks[name] = ""
+		if !c.defined[name] {
+			missing = append(missing, name)
 			c.defined.Add(name)
 		}
 	}
-	if blanks == nil {
+	if missing == nil {
 		return nil
 	}
-	// An option or a setting may give one of them a value.
-	return cmp.Or(c.restore(ctx, blanks), c.applyBase(ctx), c.restore(ctx, c.settings))
+	ctx, cancel := ForChore(ctx)
+	defer cancel()
+	return dialect.PostgresDefine(ctx, c.SQL, missing)
 }
 
 // show returns a setting without taking a transaction's snapshot, and without failing the transaction.
@@ -227,12 +230,13 @@ func (c *Conn) show(ctx context.Context, setting string) (value string, err erro
 
 // resetToOptions is askSettings for a reset inside a transaction, where a query would take the snapshot.
 // It tries each option, and keeps it if that changes a setting which was reset, and no other.
-func (c *Conn) resetToOptions(ctx context.Context, resets dialect.Set[string]) {
+func (c *Conn) resetToOptions(ctx context.Context, r *dialect.Reading) {
 	if len(c.options) == 0 || c.pool.Apply == nil {
 		return
 	}
 	ctx, cancel := ForChore(ctx)
 	defer cancel()
+	resets := r.Resets
 	all, watched := resets[dialect.AnySetting], maps.Clone(resets)
 	watched.AddAll(c.named)
 	before, wasReset := map[string]string{}, dialect.Set[string]{}
@@ -251,6 +255,7 @@ func (c *Conn) resetToOptions(ctx context.Context, resets dialect.Set[string]) {
 		})
 	}
 	for _, option := range slices.Sorted(maps.Keys(c.options)) {
+		var locally []string
 		c.try(ctx, func() (keep bool) {
 			if c.pool.Apply(ctx, c.SQL, option, c.options[option]) != nil {
 				return false
@@ -260,10 +265,13 @@ func (c *Conn) resetToOptions(ctx context.Context, resets dialect.Set[string]) {
 				if after, _ := dialect.PostgresShow(ctx, c.SQL, name); after != value && !wasReset[name] {
 					return false
 				} else if after != value {
-					keep = true
+					keep, locally = true, append(locally, dialect.PostgresSetLocally(name, after))
 				}
 			}
-			return keep
+			return keep && !r.ResetsLocally
 		})
+		if r.ResetsLocally && len(locally) > 0 { // Apply would change it for the whole session.
+			_ = c.Exec(ctx, strings.Join(locally, ";"))
+		}
 	}
 }

@@ -198,6 +198,7 @@ func (c *Catalog) read(ctx context.Context, found map[string]*entry, from Source
 }
 
 // definitions returns a lookUp for an engine whose query yields each view or macro as a name and SQL.
+// A third column may give the kind of object. Any but a view runs only in a write.
 func definitions(d *Dialect, query string) func(context.Context, *sql.Conn, []string) (map[string]*code, error) {
 	return func(ctx context.Context, conn *sql.Conn, _ []string) (map[string]*code, error) {
 		found := map[string]*code{}
@@ -206,8 +207,12 @@ func definitions(d *Dialect, query string) func(context.Context, *sql.Conn, []st
 			if found[word] == nil {
 				found[word] = new(code)
 			}
+			r := &found[word].onUse[Mentioned]
+			if len(row) > 2 && row[2] != "view" {
+				r = &found[word].onWrite
+			}
 			for s := range statements(row[1], d.next) {
-				d.read(&found[word].onUse[Mentioned], append(statement{selectWord}, s...))
+				d.read(r, append(statement{selectWord}, s...))
 			}
 		}, query)
 	}

@@ -38,6 +38,7 @@ func (d *Dialect) Read(text string) (r Reading) {
 			depth++
 		}
 		d.read(&r, s)
+		r.Evaluates = r.Evaluates || d.lookUp == nil || !s.is(0, "set", "reset", "show")
 		r.RunsAfterRollback = rolledBack
 	}
 	switch {

@@ -2,6 +2,7 @@ package dialect
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 )
 
@@ -41,6 +42,7 @@ func readPostgreSQL(r *Reading, s statement) {
 	case s.is(0, "set"):
 		set := readSet(s[1:])
 		r.Add(set)
+		r.ResetsLocally = len(set.Resets) > 0 && s.is(1, "local")
 		r.Effect, r.MakesState = Writes, r.MakesState || set.Leaves >= Settings
 		return
 	default:
@@ -54,9 +56,17 @@ func readPostgreSQL(r *Reading, s statement) {
 		body := bodyOf(s)
 		r.Sets.AddAll(body.Sets)
 		r.Names.AddAll(body.Names)
-		r.defined = max(r.defined, body.Leaves)
+		if r.defined == nil {
+			r.defined = map[string]Leaves{}
+		}
+		for called := range body.Names {
+			body.may(Reads, r.defined[called.Text])
+		}
+		r.defined[s.at(slices.Index(s, token{symbol, "("})-1).text] = body.Leaves
 	} else if runsCode(s) {
-		r.may(Reads, r.defined)
+		for _, t := range s {
+			r.may(Reads, r.defined[t.text])
+		}
 		r.noteExpressions(s)
 	}
 }

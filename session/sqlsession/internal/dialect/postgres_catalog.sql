@@ -19,7 +19,7 @@ WITH asked AS (
   UNION
   SELECT word, 'write', atttypid FROM relations r JOIN pg_attribute ON attrelid = r.oid AND atttypid >= 16384
 ), trees (word, occasion, tree) AS (
-  SELECT word, occasion, tree FROM functions WHERE tree <> ''
+  SELECT word, occasion, CASE WHEN prosrc = '' THEN replace(tree, ':funcid 2078 ', '') ELSE tree END FROM functions WHERE tree <> ''
   UNION ALL
   SELECT word, CASE ev_type WHEN '1' THEN 'mention' ELSE 'write' END, concat(ev_qual, ev_action)
   FROM relations r JOIN pg_rewrite ON ev_class = r.oid
@@ -66,6 +66,9 @@ SELECT word, occasion, CASE
     ELSE 'foreign body'
   END, CASE WHEN oid < 16384 THEN word ELSE prosrc END
 FROM functions
+UNION
+-- Only the text of a parsed body shows the arguments of set_config, whose oid this is.
+SELECT word, occasion, 'body', substring(pg_get_functiondef(oid) FROM chr(10) || '(?:RETURN|BEGIN ATOMIC).*') FROM functions WHERE prosrc = '' AND tree ~ ':funcid 2078 '
 UNION
 SELECT word, occasion, 'volatile', '' FROM functions WHERE tree ~ ':commandType [2-5]'
 UNION

@@ -31,7 +31,7 @@ func readStatements(body string) (r Reading) {
 	for s := range statements(body, nextInPostgreSQL) {
 		start := -1 // Only the last start in s can be that of a command, since a command runs to the semicolon.
 		for i := range s {
-			if (i == 0 || s.is(i-1, "begin", "then", "else", "loop")) && s.is(i, effectfulCommands...) && !s.is(i+1, ":", "=", "end") {
+			if (i == 0 || s.is(i-1, "begin", "then", "else", "loop")) && s.is(i, effectfulCommands...) && !s.is(i+1, ":", "=", "end", "else", "when") {
 				start = i
 			}
 			if s.is(i, "execute") {
@@ -93,16 +93,22 @@ const gap = "%s"
 func readQuoted(text string) (r Reading) {
 	for s := range statements(text, nextInPostgreSQL) {
 		var piece strings.Builder
+		joiners := []string{"||"}
+		if s.has("concat", "concat_ws") {
+			joiners = append(joiners, ",")
+		}
 		for i, t := range s {
 			if t.kind != literal {
 				continue
 			}
-			if s.is(i-1, "||") {
+			switch joined := s.is(i-1, joiners...); {
+			case s.at(i-1).kind == literal, joined && s.at(i-2).kind == literal:
+			case joined:
 				piece.WriteString(gap)
-			} else {
+			default:
 				piece.WriteByte(';')
 			}
-			if piece.WriteString(t.text); s.is(i+1, "||") {
+			if piece.WriteString(t.text); s.is(i+1, joiners...) && s.at(i+2).kind != literal {
 				piece.WriteString(gap)
 			}
 		}
@@ -113,13 +119,16 @@ func readQuoted(text string) (r Reading) {
 
 // A SET in dynamic SQL starts a statement, and goes on to a name and then = or TO. If the name has a gap, it is not known.
 var (
-	namedSet   = regexp.MustCompile(`(?i)\bset\s+((?:local\s+|session\s+)?(?:"?\w+"?\.)+"?\w+"?)\s*(?:=|to\b)`)
+	namedSet   = regexp.MustCompile(`(?i)\bset\s+((?:local\s+|session\s+)?(?:(?:"?\w+"?\.)+"?\w+"?|search_path))\s*(?:=|to\b)`)
 	unnamedSet = regexp.MustCompile(`(?i)(?:^|;|\bbegin\b|\bthen\b)\s*set\s+(local\s+)?(?:session\s+)?[\w."]*%(?:\d+\$)?[sI]`)
 )
 
 // readDynamic reads text that may be SQL or may be data, so only the shape of a whole command counts.
 func readDynamic(text string) (r Reading) {
 	for s := range statements(text, nextInPostgreSQL) {
+		if s.is(0, "set") && s[:min(3, len(s))].has("role") {
+			r.Sets.Add("role")
+		}
 		if s.is(0, "create", "listen", "prepare", "reset", "declare") && (len(s) > 2 || s.is(0, "reset")) {
 			r.may(Reads, min(r.noteCommand(s), Locks))
 		}

@@ -81,6 +81,24 @@ func PostgresRestore(ctx context.Context, conn *sql.Conn, settings map[string]st
 	return err
 }
 
+// PostgresDefine defines each of those custom settings that conn lacks, and gives it no value.
+func PostgresDefine(ctx context.Context, conn *sql.Conn, settings []string) error {
+	_, err := conn.ExecContext(ctx, `SELECT pg_catalog.set_config(name, NULL, false)
+		FROM pg_catalog.unnest(pg_catalog.string_to_array($1, pg_catalog.chr(1))) name WHERE pg_catalog.current_setting(name, true) IS NULL`,
+		postgresList(settings))
+	return err
+}
+
+// PostgresSetLocally returns the SQL that gives a setting a value for the transaction.
+func PostgresSetLocally(setting, value string) string {
+	return "SELECT pg_catalog.set_config(" + postgresLiteral(setting) + ", " + postgresLiteral(value) + ", true)"
+}
+
+// NeedsOwnCode reports whether what a connection has compiled or allocated for another session would be wrong under that setting.
+func NeedsOwnCode(setting string) bool {
+	return setting == "search_path" || setting == "temp_buffers" || IsIdentity(setting)
+}
+
 // PostgresShow returns a setting's value without taking a transaction's snapshot.
 func PostgresShow(ctx context.Context, conn *sql.Conn, setting string) (string, error) {
 	return QueryOne[string](ctx, conn, "SHOW "+quoteName(setting))

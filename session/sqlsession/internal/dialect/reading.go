@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // A Reading is what SQL text shows of itself. The fields that come from a
@@ -26,12 +27,17 @@ type Reading struct {
 	// Sets and Resets name the settings that it may change, and those that it
 	// may take back to their defaults. Either may have [AnySetting].
 	Sets, Resets Set[string]
+	// Evaluates means that it does more than change settings, so that it may run stored code.
+	Evaluates bool
+	// ResetsLocally means that its resets last only for the transaction.
+	ResetsLocally bool
 	// Names may lead to stored code, and have not been looked up in a [Catalog].
 	Names Set[Name]
 
-	dynamic bool     // It runs SQL that is made at run time.
-	quoted  *Reading // what its strings would do as dynamic SQL, kept while its names wait to be looked up
-	defined Leaves   // what the functions that the text has defined so far may leave
+	dynamic  bool              // It runs SQL that is made at run time.
+	quoted   *Reading          // what its strings would do as dynamic SQL, kept while its names wait to be looked up
+	defined  map[string]Leaves // what each function that the text has defined so far may leave
+	inserted bool              // An earlier statement of the text has inserted a row.
 }
 
 // A Command says what a whole text is, as far as transactions go.
@@ -144,6 +150,7 @@ func Sorted(s Set[string]) []string { return slices.Sorted(maps.Keys(s)) }
 func (r *Reading) Add(other Reading) {
 	r.may(other.Effect, other.Leaves)
 	r.Recalls, r.Defines, r.dynamic = max(r.Recalls, other.Recalls), max(r.Defines, other.Defines), r.dynamic || other.dynamic
+	r.Evaluates = r.Evaluates || other.Evaluates
 	r.Sets.AddAll(other.Sets)
 	r.Resets.AddAll(other.Resets)
 	r.Names.AddAll(other.Names)
@@ -161,4 +168,17 @@ func (r *Reading) may(effect Effect, leaves Leaves) {
 func (r *Reading) makes(leaves Leaves) {
 	r.may(Reads, leaves)
 	r.MakesState = true
+}
+
+// everydayCalls are the words that most often come before a parenthesis, and that write nothing.
+var everydayCalls = strings.Fields("and any as avg cast coalesce count exists filter from in join lower max min not now on or over select sum upper using values where")
+
+// CallsUnknownCode reports whether one of the names that have not been looked up may be that of a function that writes.
+func (r *Reading) CallsUnknownCode() bool {
+	for name := range r.Names {
+		if name.Use == Called && !slices.Contains(everydayCalls, name.Text) {
+			return true
+		}
+	}
+	return false
 }

@@ -11,7 +11,8 @@ import (
 var SQLite = &Dialect{next: nextInSQLite, read: readSQLite, readsWhole: true}
 
 func init() {
-	SQLite.lookUp = definitions(SQLite, `SELECT name, sql FROM sqlite_master WHERE type = 'view'`)
+	SQLite.lookUp = definitions(SQLite, `SELECT tbl_name, sql, type FROM sqlite_master WHERE type = 'view'
+		OR (sql LIKE '%last_insert_rowid%' OR sql LIKE '%changes%') AND (type = 'table' OR sql NOT LIKE '%AFTER INSERT%')`)
 }
 
 // harmlessPragmas take an argument, and change no setting of the connection.
@@ -19,6 +20,7 @@ var harmlessPragmas = []string{
 	"application_id", "foreign_key_check", "foreign_key_list", "incremental_vacuum", "index_info", "index_list",
 	"index_xinfo", "integrity_check", "optimize", "quick_check", "table_info", "table_list", "table_xinfo",
 	"user_version", "wal_checkpoint",
+	"defer_foreign_keys", // It ends with its transaction.
 }
 
 var sqliteRecalls = map[string]Recall{"changes": LastChanges, "last_insert_rowid": LastKey, "total_changes": TotalChanges}
@@ -27,8 +29,9 @@ func readSQLite(r *Reading, s statement) {
 	for len(s) > 1 && s.is(0, "explain", "query", "plan") { // SQLite obeys most pragmas as it compiles them.
 		s = s[1:]
 	}
-	// A script's own writes answer its later recalls.
-	answered := r.Effect == Writes
+	// A script's own insert answers its later recalls.
+	answered := r.inserted
+	r.inserted = r.inserted || s.is(0, "insert", "replace") && s.has("values") && !s.has("ignore", "conflict")
 	switch {
 	case s.is(0, "select", "values", "with"), changesRows(s, 0):
 	case s.is(0, "pragma"):

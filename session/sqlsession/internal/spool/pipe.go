@@ -37,19 +37,20 @@ const (
 
 // A Pipe carries a result from one goroutine that writes it to one that reads it.
 type Pipe struct {
-	patience time.Duration
 	heldBack bool // It is the writer's alone until Finish, and then the reader's.
 
-	mu      sync.Mutex
-	changed sync.Cond
-	memory  bytes.Buffer // It comes before the file.
-	file    file
-	offset  int64 // of the file's first unread byte
-	urgency Urgency
-	stalled time.Time // since when the writer has been waiting, or zero
-	end     error     // what the reader gets after the last byte; io.EOF for success
-	onBreak func(error)
-	broken  error // what both get at once
+	mu       sync.Mutex
+	changed  sync.Cond
+	memory   bytes.Buffer // It comes before the file.
+	file     file
+	offset   int64 // of the file's first unread byte
+	urgency  Urgency
+	stalled  time.Time // since when the reader has been awaited, or zero
+	end      error     // what the reader gets after the last byte; io.EOF for success
+	patience time.Duration
+	timer    *time.Timer // for checkStall
+	onBreak  func(error)
+	broken   error // what both get at once
 }
 
 // NewPipe returns a pipe whose writer fails once it has waited that long for the reader.
@@ -99,8 +100,8 @@ func (p *Pipe) write(b []byte) error {
 			}
 		}
 		if p.stalled.IsZero() {
-			p.stalled = time.Now()
-			defer time.AfterFunc(p.patience, p.checkStall).Stop()
+			p.stalled, p.timer = time.Now(), time.AfterFunc(p.patience, p.checkStall)
+			defer p.timer.Stop()
 		}
 		p.changed.Wait()
 	}
@@ -112,18 +113,21 @@ func (p *Pipe) checkStall() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch waited := time.Since(p.stalled); {
-	case p.stalled.IsZero():
+	case p.stalled.IsZero(), p.broken != nil:
 	case waited >= p.patience:
 		p.breakWith(ErrStalled)
 	default:
-		time.AfterFunc(p.patience-waited, p.checkStall)
+		p.timer.Reset(p.patience - waited)
 	}
 }
 
-// Finish ends the result: with success if err is nil.
-func (p *Pipe) Finish(err error) {
+// Finish ends the result: with success if err is nil. What is in the spool expires once it has not been read for that long.
+func (p *Pipe) Finish(err error, patience time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.file.size > 0 {
+		p.patience, p.stalled, p.timer = patience, time.Now(), time.AfterFunc(patience, p.checkStall)
+	}
 	switch p.end = err; {
 	case err == nil:
 		p.end = io.EOF
@@ -222,6 +226,9 @@ func (p *Pipe) breakWith(err error) {
 	p.broken, p.memory = cmp.Or(p.broken, err), bytes.Buffer{}
 	p.file.clear()
 	p.changed.Broadcast()
+	if p.timer != nil {
+		p.timer.Stop()
+	}
 	if p.onBreak != nil {
 		p.onBreak(p.broken)
 	}
