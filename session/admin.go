@@ -88,8 +88,9 @@ func (m *Manager) Shutdown(ctx context.Context) error { return m.engine().Shutdo
 //
 // For up to patience, Stop waits first for pinned values, so that clients can
 // finish their transactions, and then for gracefulStop. While it waits for pins
-// it starts no session. It ends with [Manager.Shutdown], and returns that error.
-// A call that has no session may still be running then.
+// it starts no session. After the last it goes on serving for up to half a second,
+// since ADBC's commit needs one more call. It ends with [Manager.Shutdown], and
+// returns that error. A call that has no session may still be running then.
 func (m *Manager) Stop(gracefulStop func(), patience time.Duration) error {
 	return m.engine().Stop(gracefulStop, patience)
 }

@@ -79,7 +79,5 @@ func serve(addr string, pool *sqlsession.Pool) error {
 	case err = <-served:
 	case <-stopping.Done():
 	}
-	// Open transactions get five seconds. The pause is for ADBC, whose commit fails unless it can then begin another.
-	shutdown := func() { time.Sleep(time.Second / 2); server.Shutdown() }
-	return errors.Join(err, manager.Stop(shutdown, 5*time.Second))
+	return errors.Join(err, manager.Stop(server.Shutdown, 5*time.Second)) // Open transactions have that long to finish.
 }

@@ -137,7 +137,10 @@ func (m *Manager) Stop(gracefulStop func(), patience time.Duration) error {
 	defer cancel()
 	if m.hasPins() { // Their clients need the server to go on answering.
 		m.state.CompareAndSwap(serving, draining)
-		_ = poll(ctx, func() bool { return !m.hasPins() })
+		if poll(ctx, func() bool { return !m.hasPins() }) == nil {
+			// ADBC's commit also begins the next transaction, and reports a failure if the server has gone by then.
+			time.Sleep(min(patience/4, time.Second/2))
+		}
 	}
 	serverStopped := make(chan struct{})
 	go func() {

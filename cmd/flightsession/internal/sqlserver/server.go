@@ -141,11 +141,7 @@ func (s *Server) Serve(listener net.Listener) error {
 // It then cancels the calls of sessions, rolls back what is open, and deletes the catalogs.
 func (s *Server) Shutdown(patience time.Duration) error {
 	s.health.Shutdown()
-	stop := s.flight.Shutdown
-	if len(s.pool.Holders(false)) > 0 { // ADBC's commit fails unless it can then begin another transaction.
-		stop = func() { time.Sleep(min(patience/4, time.Second/2)); s.flight.Shutdown() }
-	}
-	err := errors.Join(s.Sessions.Stop(stop, patience), s.closeDatabase())
+	err := errors.Join(s.Sessions.Stop(s.flight.Shutdown, patience), s.closeDatabase())
 	if listener := s.listener.Load(); listener != nil {
 		_ = (*listener).Close() // The graceful stop may not have got that far.
 	}
