@@ -144,7 +144,7 @@ func TestDrainAndStopWaitForWork(t *testing.T) {
 			s, start := ft.Start(t, ft.Config{}), time.Now()
 			time.AfterFunc(5*time.Second, beginJob(t, s.Dial()).Finish)
 			ft.OK(t, wait(s.Manager))
-			ft.Equal(t, time.Since(start).Round(time.Second), 5*time.Second)
+			ft.Equal(t, time.Since(start).Truncate(time.Second), 5*time.Second)
 		}
 	})
 }

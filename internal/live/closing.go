@@ -44,14 +44,14 @@ func (vs *Values) closeAllIfUnused(h *holder) <-chan struct{} {
 }
 
 // Discard has the value that u last got closed, or else the slot's value.
-func (u *Use) Discard() { u.values.discard(u) }
+func (u *Use) Discard(reason fault.Reason) { u.values.discard(u, reason) }
 
-func (vs *Values) discard(u *Use) {
+func (vs *Values) discard(u *Use, reason fault.Reason) {
 	vs.mu.Lock()
 	defer vs.unlock()
 	if in := u.subject(); in != nil {
 		u.discarded = in
-		vs.evict(in, fault.Discarded)
+		vs.evict(in, reason)
 		vs.settle(u)
 	}
 }

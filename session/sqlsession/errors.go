@@ -12,7 +12,7 @@ import (
 
 const (
 	turnCookiesOn = "turn the client's cookies on (in ADBC, adbc.flight.sql.rpc.with_cookie_middleware=true; in Go, add a cookie jar)"
-	noCookie      = "no session cookie came with this call. To have one, " + turnCookiesOn + ", and set an option to start a session"
+	noCookie      = "no session cookie came with this call. To have one, set an option to start a session, and if you have not yet, " + turnCookiesOn
 	needsAffinity = "behind a load balancer, a client needs affinity to one replica"
 
 	brokenConnection = "the database connection broke"

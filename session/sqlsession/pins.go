@@ -251,6 +251,8 @@ func (l *loan) releasePins() {
 	}
 	switch {
 	case l.slot == nil || l.slot.Load() == nil:
+	case txLost && l.hasTimedOut(r.tx):
+		l.transactionPin.Discard(fault.WithDiscardReason(l.session, fault.Idle))
 	case txLost:
 		l.transactionPin.Discard(l.session)
 	case r.tx == nil && !l.missing:

@@ -182,7 +182,7 @@ func (l *loan) obey() {
 	for _, f := range orders {
 		f(l)
 	}
-	if r.conn != nil && r.tx != nil && r.tx.isBegun() && time.Since(r.tx.used) >= l.transactionTimeout() {
+	if r.conn != nil && r.tx != nil && r.tx.isBegun() && l.hasTimedOut(r.tx) {
 		l.loseTransaction("it was idle for " + l.transactionTimeout().String())
 	}
 	for id, until := range r.promises {
@@ -191,6 +191,8 @@ func (l *loan) obey() {
 		}
 	}
 }
+
+func (p *Pool) hasTimedOut(tx *transaction) bool { return time.Since(tx.used) >= p.transactionTimeout() }
 
 // setTimer has r's next timeout wake it.
 func (l *loan) setTimer() {

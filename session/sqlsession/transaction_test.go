@@ -2,6 +2,7 @@ package sqlsession_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	ft "github.com/flightsession/flightsession/internal/testkit/flighttest"
 	"github.com/flightsession/flightsession/middleware"
+	"github.com/flightsession/flightsession/session"
 	"github.com/flightsession/flightsession/session/sqlsession"
 )
 
@@ -163,6 +165,15 @@ func TestAnIdleTransactionIsRolledBackAndItsClientIsTold(t *testing.T) {
 			ft.Equal(t, c.stored(), "")
 		}
 		inSQL.want("SELECT n FROM mine", "1")
+	})
+}
+
+func TestATransactionThatTimesOutIsReportedAsIdle(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		r := c.start(&sqlsession.Pool{TransactionTimeout: time.Second})
+		r.session().run("BEGIN", "INSERT INTO t VALUES (1)")
+		ft.Eventually(t, "an idle resource", func() bool { return slices.Contains(r.Events(session.EventResource), session.ReasonIdle) })
+		ft.Equal(t, slices.Contains(r.Events(session.EventResource), session.ReasonDiscarded), false)
 	})
 }
 
