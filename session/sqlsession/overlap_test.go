@@ -20,9 +20,11 @@ func TestCallsThatOverlapKeepSessionsApartAndLeakNoConnection(t *testing.T) {
 		var running sync.WaitGroup
 		var owners []client
 		for s := range sessions {
-			owner, level := r.session(), fmt.Sprint(20+s)
-			owner.Set("level", level)
-			owners = append(owners, owner)
+			owners = append(owners, r.session())
+			owners[s].Set("level", fmt.Sprint(20+s))
+		}
+		for s, owner := range owners {
+			level := fmt.Sprint(20 + s)
 			for w := range workers {
 				random := rand.New(rand.NewPCG(uint64(s), uint64(w)))
 				running.Go(func() {
