@@ -192,7 +192,9 @@ func (l *loan) obey() {
 	}
 }
 
-func (p *Pool) hasTimedOut(tx *transaction) bool { return time.Since(tx.used) >= p.transactionTimeout() }
+func (p *Pool) hasTimedOut(tx *transaction) bool {
+	return time.Since(tx.used) >= p.transactionTimeout()
+}
 
 // setTimer has r's next timeout wake it.
 func (l *loan) setTimer() {
