@@ -118,7 +118,7 @@ func (w *twins) runRandom(random *rand.Rand) {
 		if got := w.step(name, step[0], strings.ReplaceAll(step[2:], "#", name)); got == "error: SQLSTATE 25P02" {
 			ft.WantCode(w.t, w.sessions[name].exec("COMMIT"), codes.Aborted)
 			w.end(name, false)
-		} else if step[0] == '?' && strings.HasPrefix(got, "error") { // A refusal does not fail a transaction, as the database's error does.
+		} else if step[0] == '?' && strings.HasPrefix(got, "error") { // The error may have failed the transaction on one side only.
 			w.end(name, false)
 		}
 		if random.IntN(2) == 0 {

@@ -149,7 +149,7 @@ func outcome(rows string, err error) string {
 	return "error: " + cmp.Or(sqlState.FindString(message), message)
 }
 
-// step runs text on both sides, and returns its outcome. verb is as in testdata/cases.txt.
+// step runs text on both sides, and returns its outcome in the pool. verb is as in testdata/cases.txt.
 func (w *twins) step(name string, verb byte, text string) string {
 	w.t.Helper()
 	s, ctx := w.session(name, ""), w.t.Context()
@@ -169,7 +169,7 @@ func (w *twins) step(name string, verb byte, text string) string {
 	if got = outcome(got, err); got != want && !mayFail {
 		w.t.Fatalf("got %q, want %q, after:\n%s", got, want, strings.Join(w.log, "\n"))
 	}
-	return want
+	return got
 }
 
 func TestHardCasesAgreeWithDirectConnections(t *testing.T) {
