@@ -19,7 +19,7 @@ const (
 	maxJarFile = 2 * maxHosts * maxHostBytes
 )
 
-// A jarFile is a saved jar; docs/protocol.md describes it. The first release
+// A jarFile is a saved jar; docs/protocol.md describes it. Release 22fbfbf
 // ignores the fields that it does not know, which are all optional.
 type jarFile struct {
 	Version     int               `json:"flightsession_jar"`
@@ -162,7 +162,7 @@ func (j *Jar) readHosts(r io.Reader) (table hostTable, err error) {
 				return table, fmt.Errorf("server %d: the address %q appears twice", n+1, address)
 			}
 			seen[address] = true
-			// The first release told "host" from "host:443". A session wins.
+			// Release 22fbfbf told "host" from "host:443". A session wins.
 			if name := normalAddress(address); table.byName[name] == nil || table.byName[name].token == "" {
 				table.byName[name] = h
 			}

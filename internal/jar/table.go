@@ -18,7 +18,7 @@ type hostTable struct {
 	// byName has several names for a host that Jar.Share has shared.
 	byName map[string]*host
 	// authorities gives, for each address in use, the host name that its first
-	// connection asked for. Jar.Share, and a file that the first release saved,
+	// connection asked for. Jar.Share, and a file that release 22fbfbf saved,
 	// know a server only by the address that is dialled.
 	authorities map[string]string
 
