@@ -229,7 +229,11 @@ func (l *loan) spoolOwnResults() {
 		return
 	}
 	from := originOf(l.ctx, l.who.Principal)
-	ctx, cancel := context.WithTimeout(l.ctx, 2*time.Second) // The statement can fail or wait by itself.
+	patience := 2 * time.Second // A statement that needs locks can wait for them by itself.
+	if r.Recalls != dialect.NoRecall {
+		patience = l.conns.MaxWait // No other connection can answer it.
+	}
+	ctx, cancel := context.WithTimeout(l.ctx, patience)
 	defer cancel()
 	for _, now := range l.table.streams() {
 		remembers := r.Recalls != dialect.NoRecall && l.want.User.LastWroteOn(now.conn)
