@@ -17,7 +17,7 @@ test:
 	$(DUCKDB) go test ./...
 
 race:
-	go test -race -short ./session ./middleware ./flightsql ./cmd/flightsession/internal/sqlserver ./internal/testkit/model
+	go test -race -short ./session ./middleware ./flightsql ./cmd/flightsession/internal/sqlserver ./internal/testkit/model ./internal/testkit/flighttest
 	go test -race -short -skip 'Agree|Trace|Harmless' ./session/sqlsession
 
 versions:

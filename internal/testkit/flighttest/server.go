@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/apache/arrow/go/v16/arrow/flight"
@@ -55,20 +54,6 @@ type Server struct {
 
 	mu     sync.Mutex
 	events []session.Event
-}
-
-// bubbles holds the tests that run on fake time.
-var bubbles sync.Map
-
-// FakeTime runs f in a synctest bubble. Its servers speak gRPC over in-memory
-// pipes, since a socket would keep the clock from moving.
-func FakeTime(t *testing.T, f func(t *testing.T)) {
-	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		bubbles.Store(testing.TB(t), true)
-		defer bubbles.Delete(testing.TB(t))
-		f(t)
-	})
 }
 
 // BothModes runs f as a subtest for each mode.

@@ -1,0 +1,5 @@
+//go:build race
+
+package flighttest
+
+func init() { raceDetector = true }
