@@ -111,13 +111,13 @@ func FuzzTicket(f *testing.F) {
 		if _, _, err := tickets.Open(input); status.Code(err) != codes.InvalidArgument {
 			t.Fatalf("an unsealed ticket gave %v", err)
 		}
-		if _, snapshot, err := tickets.Open([]byte(tickets.ring.Seal(seal.Ticket, input))); (err == nil) == (snapshot == "") {
-			t.Fatalf("got the snapshot %q with the error %v", snapshot, err)
+		if _, snapshot, err := tickets.Open([]byte(tickets.ring.Seal(seal.Ticket, input))); (err == nil) == (snapshot == nil) {
+			t.Fatalf("got the snapshot %v with the error %v", snapshot, err)
 		}
 		s := &record.Session{Principal: "user"}
 		ticket, _ := tickets.seal(origin{session: s}, input)
-		if payload, snapshot, err := tickets.Open(ticket); err != nil || snapshot != string(s.Encode(record.Sealed)) || !bytes.Equal(payload, input) {
-			t.Fatalf("got %q, %q, %v", payload, snapshot, err)
+		if payload, snapshot, err := tickets.Open(ticket); err != nil || *snapshot != *s || !bytes.Equal(payload, input) {
+			t.Fatalf("got %q, %v, %v", payload, snapshot, err)
 		}
 	})
 }

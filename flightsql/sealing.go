@@ -50,26 +50,36 @@ func (t *tickets) sealResponse(ctx context.Context, response any) (any, error) {
 	switch m, from := message.ProtoReflect(), (origin{s, call.Headers().Options}); {
 	case !m.IsValid():
 	case m.Descriptor().Name() == "FlightInfo":
-		return t.sealInfo(m, from, t.seal).Interface(), nil
+		return t.sealInfo(message, from, t.seal), nil
 	case m.Descriptor().Name() == "PollInfo" && m.Has(field(m, pollInfoInfo)):
-		info := t.sealInfo(m.Get(field(m, pollInfoInfo)).Message(), from, t.sealAsBefore)
+		info := t.sealInfo(m.Get(field(m, pollInfoInfo)).Message().Interface(), from, t.sealAsBefore)
 		poll := proto.Clone(message)
-		poll.ProtoReflect().Set(field(m, pollInfoInfo), protoreflect.ValueOfMessage(info))
+		poll.ProtoReflect().Set(field(m, pollInfoInfo), protoreflect.ValueOfMessage(info.ProtoReflect()))
 		return poll, nil
 	}
 	return response, nil
 }
 
-func (t *tickets) sealInfo(info protoreflect.Message, from origin, seal sealer) protoreflect.Message {
-	return copyInfo(info, func(endpoint protoreflect.Message) {
+func (t *tickets) sealInfo(info proto.Message, from origin, seal sealer) proto.Message {
+	unlessPlain := func(payload []byte) (ticket []byte, expires int64) {
+		if t.isPlain(payload) {
+			return nil, 0
+		}
+		return seal(from, payload)
+	}
+	if l := layoutOf(info); l != nil {
+		return l.seal(info, unlessPlain)
+	}
+	clone := proto.Clone(info).ProtoReflect()
+	for i, endpoints := 0, clone.Get(field(clone, flightInfoEndpoint)).List(); i < endpoints.Len(); i++ {
+		endpoint := endpoints.Get(i).Message()
 		f := field(endpoint, endpointTicket)
-		ticket := endpoint.Get(f).Message()
-		if payload := ticket.Get(field(ticket, ticketBytes)).Bytes(); !t.isPlain(payload) {
-			text, expires := seal(from, payload)
-			endpoint.Mutable(f).Message().Set(field(ticket, ticketBytes), protoreflect.ValueOfBytes(text))
+		if text, expires := unlessPlain(flightmsg.TicketOf(endpoint.Get(f).Message().Interface())); text != nil {
+			flightmsg.Set(endpoint.Mutable(f).Message().Interface(), "ticket", text)
 			limitExpiration(endpoint, expires)
 		}
-	})
+	}
+	return clone.Interface()
 }
 
 // limitExpiration keeps an endpoint from claiming to outlast its ticket. One that
@@ -116,8 +126,7 @@ func (s renewalStream) SendMsg(m any) error {
 		return s.ServerStream.SendMsg(m)
 	}
 	endpoint := message.ProtoReflect()
-	ticket := endpoint.Get(field(endpoint, endpointTicket)).Message()
-	contents, err := s.tickets.unseal(ticket.Get(field(ticket, ticketBytes)).Bytes())
+	contents, err := s.tickets.unseal(flightmsg.TicketOf(endpoint.Get(field(endpoint, endpointTicket)).Message().Interface()))
 	if err != nil {
 		return s.ServerStream.SendMsg(m)
 	}

@@ -15,7 +15,6 @@ import (
 
 	"github.com/flightsession/flightsession/internal/engine"
 	"github.com/flightsession/flightsession/internal/flightmsg"
-	"github.com/flightsession/flightsession/internal/intern"
 	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/seal"
 	"github.com/flightsession/flightsession/internal/wire"
@@ -35,7 +34,7 @@ type tickets struct {
 	lifetime  time.Duration
 	isPlain   func([]byte) bool
 	polled    recentTickets
-	snapshots intern.Table[string]
+	snapshots record.Recent
 }
 
 func newTickets(cfg Config) (*tickets, error) {
@@ -71,7 +70,7 @@ func OpenTicket(ctx context.Context, ticket []byte) ([]byte, error) {
 		return ticket, nil
 	}
 	payload, snapshot, err := call.Tickets.Open(ticket)
-	if err == nil && snapshot != "" {
+	if err == nil && snapshot != nil {
 		err = call.CheckSnapshot(snapshot)
 	}
 	if err != nil {
@@ -106,22 +105,24 @@ func appendContents(b []byte, from origin, payload []byte, expires int64) []byte
 
 // contents is what a sealed ticket holds.
 type contents struct {
-	snapshot, payload string
-	headers           wire.Map
-	expires           int64
+	snapshot *record.Session
+	payload  string
+	headers  wire.Map
+	expires  int64
 }
 
 func (t *tickets) unseal(ticket []byte) (c contents, err error) {
-	err = t.ring.Lend(seal.Ticket, wire.Own(ticket), func(plain string) { c = t.copyContents(plain) }) // Lend keeps none of its input.
-	return c, err
+	var unreadable error
+	err = t.ring.Lend(seal.Ticket, wire.Own(ticket), func(plain string) { c, unreadable = t.copyContents(plain) }) // Lend keeps none of its input.
+	return c, cmp.Or(err, unreadable)
 }
 
-func (t *tickets) copyContents(plain string) (c contents) {
-	for plain != "" {
+func (t *tickets) copyContents(plain string) (c contents, err error) {
+	for plain != "" && err == nil {
 		tag, text, num, rest := wire.Next(plain)
 		switch plain = rest; tag {
 		case ticketSession:
-			c.snapshot = intern.Clone(&t.snapshots, text)
+			c.snapshot, err = t.snapshots.Decode(text)
 		case ticketPayload:
 			c.payload = strings.Clone(text)
 		case ticketHeaders:
@@ -130,7 +131,7 @@ func (t *tickets) copyContents(plain string) (c contents) {
 			c.expires = int64(num)
 		}
 	}
-	return c
+	return c, err
 }
 
 // open is unseal with the checks that a ticket must pass. A plain ticket has only a payload.
@@ -141,7 +142,7 @@ func (t *tickets) open(ticket []byte) (contents, error) {
 		return contents{payload: string(ticket)}, nil
 	case err != nil:
 		return contents{}, status.Errorf(codes.InvalidArgument, "the ticket is not valid: %v", err)
-	case c.snapshot == "":
+	case c.snapshot == nil:
 		return contents{}, status.Error(codes.InvalidArgument, "the ticket is not valid: it holds no session")
 	case record.Now() >= c.expires:
 		return contents{}, status.Error(codes.NotFound, "the ticket has expired; run the query again")
@@ -150,7 +151,7 @@ func (t *tickets) open(ticket []byte) (contents, error) {
 }
 
 // Open returns a ticket's payload and session, for [OpenTicket].
-func (t *tickets) Open(ticket []byte) (payload []byte, snapshot string, err error) {
+func (t *tickets) Open(ticket []byte) (payload []byte, snapshot *record.Session, err error) {
 	c, err := t.open(ticket)
 	return []byte(c.payload), c.snapshot, err
 }
@@ -167,8 +168,8 @@ func (t *tickets) openRequest(ctx context.Context, stream grpc.ServerStream) (gr
 	}
 	// The ticket is not opened in place, since an outer interceptor may have
 	// kept its bytes, and must not find the session in them.
+	c, err := t.open(flightmsg.TicketOf(request))
 	message := request.ProtoReflect()
-	c, err := t.open(message.Get(field(message, ticketBytes)).Bytes())
 	message.Set(field(message, ticketBytes), protoreflect.ValueOfBytes(wire.View(c.payload))) // The handler gets a copy.
 	return flightmsg.Replay(engine.WithTicket(ctx, c.snapshot, c.headers), stream, request), err
 }

@@ -111,7 +111,9 @@ func (p Pass) Visit(ctx context.Context) (_ Access, end func(), err error) {
 	if p.m == nil {
 		return Access{}, nil, errNoCall
 	}
-	c, err := p.m.begin(ctx, newTicketCall(), noClient, Request{snapshot: string(p.s.Encode(record.Sealed)), Principal: p.s.Principal})
+	snapshot := *p.s
+	snapshot.Rev, snapshot.Expires = 0, 0 // A ticket has neither.
+	c, err := p.m.begin(ctx, newTicketCall(), noClient, Request{snapshot: &snapshot, Principal: snapshot.Principal})
 	if err != nil {
 		return Access{}, nil, err
 	}

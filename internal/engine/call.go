@@ -30,7 +30,7 @@ type Call struct {
 
 // A TicketOpener opens one server's sealed tickets.
 type TicketOpener struct {
-	Open func(ticket []byte) (payload []byte, snapshot string, err error)
+	Open func(ticket []byte) (payload []byte, snapshot *record.Session, err error)
 }
 
 // A source is where a call's session comes from: a stateful token, a stateless
@@ -79,7 +79,7 @@ func (m *Manager) Begin(ctx context.Context, t *Transport, r Request) (*Call, er
 
 func (m *Manager) newCall(r Request) *Call {
 	switch {
-	case r.snapshot != "":
+	case r.snapshot != nil:
 		return newTicketCall()
 	case r.Key != "":
 		return m.mode.(*stateful).newKeyedCall(r) // Package middleware allows keys in no other mode.
@@ -104,7 +104,7 @@ func (m *Manager) begin(ctx context.Context, c *Call, t *Transport, r Request) (
 	if m.state.Load() == stopped {
 		return nil, fault.ShuttingDown
 	}
-	if t.Render != nil && r.snapshot == "" && c.Session().ID != "" {
+	if t.Render != nil && r.snapshot == nil && c.Session().ID != "" {
 		c.catchUpPins()
 	}
 	c.SetPhase(live.Running)
@@ -121,7 +121,7 @@ var unread = new(record.Session)
 
 // beginWith makes a copy of s the call's first session. Other calls may have the same copy.
 func (c *Call) beginWith(s *record.Session) {
-	c.first = c.m.recent.Share(*s, s.Size(record.Stored))
+	c.first = c.m.recent.Share(s)
 	c.SetSession(c.first)
 }
 

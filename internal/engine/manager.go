@@ -23,7 +23,6 @@ import (
 
 	"github.com/flightsession/flightsession/internal/event"
 	"github.com/flightsession/flightsession/internal/fault"
-	"github.com/flightsession/flightsession/internal/intern"
 	"github.com/flightsession/flightsession/internal/live"
 	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/storage"
@@ -50,8 +49,8 @@ type Manager struct {
 	work       workTable
 	unreturned unreturned
 	network    network
-	recent     intern.Table[record.Session] // the states that calls have read or written
-	state      atomic.Int32                 // serving, draining or stopped
+	recent     record.Recent // the states that calls have read or written
+	state      atomic.Int32  // serving, draining or stopped
 }
 
 // The states of a manager, in order.

@@ -3,6 +3,7 @@ package engine
 import (
 	"google.golang.org/grpc/metadata"
 
+	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/wire"
 )
 
@@ -48,7 +49,7 @@ type Request struct {
 
 	// snapshot is the session from a sealed ticket, which stands in for Token's.
 	// headers are the options that the ticket's own request had in its headers.
-	snapshot string
+	snapshot *record.Session
 	headers  wire.Map
 	// onlyNames says that the token only names the caller of a ticket's DoGet. JDBC
 	// logs in again for each such read and never comes back, so that must not claim the session.

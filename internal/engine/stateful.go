@@ -9,11 +9,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/flightsession/flightsession/internal/fault"
-	"github.com/flightsession/flightsession/internal/intern"
 	"github.com/flightsession/flightsession/internal/live"
 	"github.com/flightsession/flightsession/internal/record"
 	"github.com/flightsession/flightsession/internal/storage"
-	"github.com/flightsession/flightsession/internal/wire"
 )
 
 // stateful keeps each session in the store, under the digest of a UUID.
@@ -24,7 +22,6 @@ type stateful struct {
 	*Manager
 	unsubscribe func() // from the store's notices of expiry, or nil
 	writes      writeQueues
-	recentIDs   intern.Table[[record.IDLength]byte]
 }
 
 const (
@@ -92,7 +89,7 @@ func (src *statefulSource) resume(c *Call, r Request) error {
 	if !ok {
 		return fault.Lost(fault.Unknown)
 	}
-	id, now := wire.Own(src.recentIDs.Share(record.DigestBytes(selector), record.IDLength)[:]), record.Now()
+	id, now := src.recent.Digest(selector), record.Now()
 	src.selector = selector
 	src.registry.Join(c.live(), id, live.Owner, now)
 	s := new(record.Session)

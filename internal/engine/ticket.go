@@ -62,11 +62,11 @@ func (src *ticketSource) resume(c *Call, r Request) error {
 		r.Principal = login.first.Principal
 		login.End()
 	}
-	var s record.Session
-	if err := readSnapshot(r.snapshot, r.Principal, &s); err != nil {
-		return err
+	if r.snapshot.Principal != r.Principal {
+		return errTicketPrincipal
 	}
-	c.beginWith(&s)
+	c.first = r.snapshot
+	c.SetSession(c.first)
 	src.token, src.idleClock, src.hasKey = r.Token, r.IdleClock, r.Key != ""
 	c.SetHeaders(live.Headers{Options: r.headers})
 	c.m.mode.joinTicket(c, c.first, r.Token, record.Now())
@@ -112,16 +112,8 @@ func (src *ticketSource) asOwner(ctx context.Context, c *Call, f func(owner *Cal
 }
 
 // CheckSnapshot returns an error unless the session of a ticket is the caller's.
-func (c *Call) CheckSnapshot(snapshot string) error {
-	return readSnapshot(snapshot, c.first.Principal, new(record.Session))
-}
-
-// readSnapshot decodes the session of a ticket into s, if the ticket is the caller's.
-func readSnapshot(snapshot, caller string, s *record.Session) error {
-	if err := s.Decode(snapshot); err != nil {
-		return fault.Invalid("the ticket is unreadable: %v", err)
-	}
-	if s.Principal != caller {
+func (c *Call) CheckSnapshot(snapshot *record.Session) error {
+	if snapshot.Principal != c.first.Principal {
 		return errTicketPrincipal
 	}
 	return nil
@@ -227,14 +219,14 @@ func (m *stateless) beginOwner(c *Call, src *ticketSource) (*Call, error) {
 // what the ticket holds past package middleware, which begins the call.
 type ticketContext struct {
 	context.Context
-	snapshot string
+	snapshot *record.Session
 	headers  wire.Map
 }
 
 type ticketKey struct{}
 
 // WithTicket returns a context in which [Request.ReadTicket] finds a ticket's contents.
-func WithTicket(ctx context.Context, snapshot string, headers wire.Map) context.Context {
+func WithTicket(ctx context.Context, snapshot *record.Session, headers wire.Map) context.Context {
 	return &ticketContext{ctx, snapshot, headers}
 }
 

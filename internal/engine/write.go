@@ -187,9 +187,10 @@ func (c *Call) start(ctx context.Context, w writer, s *record.Session) error {
 // unless the client needs a new one.
 func (c *Call) accept(ctx context.Context, s *record.Session, token string) {
 	started := c.Session().ID == ""
-	c.m.recent.Keep(s, s.Size(record.Stored))
 	if c.SetSession(s); token != "" {
 		c.reply().set(Change{Token: token, of: s})
+	} else {
+		c.m.recent.Keep(s) // The next call will read it, whatever the client does.
 	}
 	if c.carrySession(); started {
 		c.emit(ctx, event.Event{Kind: event.Started}, s)

@@ -132,6 +132,14 @@ func TypeOf(m any) string {
 	return string(untypedField(m, "type", 1))
 }
 
+// TicketOf returns the bytes of a Ticket.
+func TicketOf(m any) []byte {
+	if ticket, ok := m.(interface{ GetTicket() []byte }); ok {
+		return ticket.GetTicket()
+	}
+	return untypedField(m, "ticket", 1)
+}
+
 // BodyOf returns the body of an Action or Result that knows its own fields, or nil.
 func BodyOf(m any) []byte { return body(m, 0) }
 

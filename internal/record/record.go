@@ -35,12 +35,11 @@ const IDLength = 32
 
 // Digest returns 128 bits of s's SHA-256, in hexadecimal.
 func Digest(s string) string {
-	text := DigestBytes(s)
+	text := digest(s)
 	return string(text[:])
 }
 
-// DigestBytes is [Digest] without an allocation.
-func DigestBytes(s string) (text [IDLength]byte) {
+func digest(s string) (text [IDLength]byte) {
 	sum := sha256.Sum256(wire.View(s))
 	hex.Encode(text[:], sum[:IDLength/2])
 	return text
