@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"sync"
+	"time"
 
 	"github.com/flightsession/flightsession/session/sqlsession/internal/conns"
 	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
@@ -31,20 +32,22 @@ func (p *Pool) Exec(ctx context.Context, st Statement) (rows int64, err error) {
 // so f may make a temp table. f must not begin or end a transaction, or keep conn.
 //
 // ADBC names no transaction in an ingestion. So Write refuses a call that has none, if its
-// network connection has begun one with no session: the write would outlast that one's rollback.
+// network connection has begun one with no cookie: the write would outlast that one's rollback.
 func (p *Pool) Write(ctx context.Context, transaction []byte, f func(ctx context.Context, conn *sql.Conn) error) error {
 	l, err := p.newLoan(ctx, Statement{Transaction: transaction, plan: plan{follows: true}}, toRun)
 	if err != nil {
 		return err
 	}
-	if len(transaction) == 0 && !l.who.call.RecordedPin(p.transactionPin.Name).InForce() && p.table.hasSessionless(originOf(ctx, l.who.Principal)) {
+	if len(transaction) == 0 && !l.who.call.RecordedPin(p.transactionPin.Name).InForce() && p.table.hasCookieless(originOf(ctx, l.who.Principal)) {
 		return precondition("nothing was written, because the request names no transaction, and would be outside the one that its "+
-			"network connection has begun with no session. Turn autocommit on, or %s", turnCookiesOn)
+			"network connection has begun with no session cookie. Turn autocommit on, or %s", turnCookiesOn)
 	}
 	l.reading = dialect.Reading{Effect: dialect.Writes, Leaves: dialect.Traces, Defines: dialect.Tables, Evaluates: true}
 	if err := l.setUp(); err != nil {
 		return err
 	}
+	// The database does not say which statement made what, so f is blamed only if there was nothing before.
+	l.suspect = l.role != owner && l.place == inside && !l.r.conn.SeemsToHold(ctx)
 	return l.run(nil, f)
 }
 
@@ -107,6 +110,9 @@ func (c *Conn) Close() error {
 		c.Conn = nil // It may be another session's from now on.
 		if l.releaseGuard != nil {
 			l.releaseGuard(l.place == inside && l.r.conn.CanCommit(l.ctx))
+		}
+		if l.place == inside {
+			l.r.tx.used = time.Now()
 		}
 		switch {
 		case l.purpose == toRun:

@@ -180,6 +180,32 @@ func TestAConnectionFromPgxsOwnPoolKeepsNothing(t *testing.T) {
 	}
 }
 
+func TestOneSlowConnectionDoesNotShrinkThePoolForGood(t *testing.T) {
+	ft.FakeTime(t, func(t *testing.T) {
+		var delay time.Duration
+		c := newCluster(t, newSQLite(t), ft.Config{})
+		c.engine = func() sqlsession.Engine { // With a reset, a connection can pass between sessions.
+			e := sqlsession.SQLite()
+			e.Reset = func(context.Context, *sql.Conn) error { return nil }
+			return e
+		}
+		r := c.start(&sqlsession.Pool{Connector: func(context.Context, string) (driver.Connector, error) {
+			time.Sleep(delay)
+			return nil, nil
+		}})
+		r.session().run("SELECT 1")
+		delay = 2 * time.Second
+		owner := r.session()
+		owner.run("SELECT 1")
+		delay = 0
+		time.Sleep(2 * time.Minute)
+		ft.Equal(t, r.pool.Stats().Connections["idle"], 1)
+		owner.run("SELECT 1")
+		r.session().run("SELECT 1") // It leaves the owner's connection to the owner.
+		ft.Equal(t, r.pool.Stats().Connections["idle"], 2)
+	})
+}
+
 func TestAPoolerThatSharesConnectionsIsRefused(t *testing.T) {
 	t.Parallel()
 	bouncer := postgresServer(t).PgBouncer(t)

@@ -101,8 +101,10 @@ func (l *loan) lockOwn(has *reservation) error {
 		return err
 	}
 	l.obey()
-	if r.unclaimed = !who.call.BroughtSession() || r.unclaimed && !who.keepsSession(); !r.unclaimed {
-		l.unanswered.remove(r)
+	if !who.call.BroughtSession() {
+		r.unclaimed = true
+	} else if r.unclaimed && who.keepsSession() {
+		l.claim()
 	}
 	if l.st.plan.beside != 0 && r.tx != nil && r.tx.begunBy == byFlightSQL && r.tx.pin.Number == l.st.plan.beside {
 		l.aim = unnamed
@@ -117,6 +119,14 @@ func (l *loan) lockOwn(has *reservation) error {
 		return l.noSuchTransaction()
 	}
 	return nil
+}
+
+// claim notes that the cookie of the reservation's session has come back.
+func (l *loan) claim() {
+	l.r.unclaimed = false
+	if l.unanswered.remove(l.r); l.r.tx != nil {
+		l.table.noteCookie(l.r.tx.id)
+	}
 }
 
 // awaitOwn sets l.r to the session's reservation, or to a lost one in place of one that is missing.

@@ -10,7 +10,6 @@ import (
 	"github.com/flightsession/flightsession/internal/fault"
 	"github.com/flightsession/flightsession/session/sqlsession/internal/conns"
 	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
-	"github.com/flightsession/flightsession/session/sqlsession/internal/spool"
 )
 
 // A loan is one call's hold on the turn of a reservation. Every loan takes the same steps:
@@ -41,7 +40,10 @@ type loan struct {
 	missing bool
 	// unplaced means that the call came with no session and no transaction, to a pool with StartSessions.
 	unplaced bool
+	// suspect means that the statement has no text to show whether it makes state, so the connection must be asked.
+	suspect bool
 
+	stopSpooling func()          // nil until it has a connection; see spoolWhileSlow
 	releaseGuard func(keep bool) // nil unless a savepoint protects the transaction from this statement
 }
 
@@ -198,6 +200,7 @@ func (l *loan) connect() (err error) {
 		}
 	}
 	l.publish(true)
+	l.stopSpooling = l.spoolWhileSlow()
 	// A statement that only controls the transaction needs no options, and must get through whatever they are.
 	if r.conn.Transaction == conns.Idle || !l.reading.OnlyControls() {
 		refused := r.conn.Configure(l.ctx, l.want.Options, l.want.Settings)
@@ -219,41 +222,14 @@ func (l *loan) connect() (err error) {
 	return nil
 }
 
-// spoolOwnResults sends to the spool those of the client's streaming results that would be in its
-// statement's way, as they could not be on one connection. They have locks, and one may
-// have the connection that remembers the client's last write.
-func (l *loan) spoolOwnResults() {
-	r, inSQLite := &l.reading, l.dialect == dialect.SQLite
-	needsLocks := r.Effect == dialect.Writes && (r.Leaves > dialect.Nothing || inSQLite) || inSQLite && r.Commits
-	if !needsLocks && r.Recalls == dialect.NoRecall {
-		return
-	}
-	from := originOf(l.ctx, l.who.Principal)
-	patience := 2 * time.Second // A statement that needs locks can wait for them by itself.
-	if r.Recalls != dialect.NoRecall {
-		patience = l.conns.MaxWait // No other connection can answer it.
-	}
-	ctx, cancel := context.WithTimeout(l.ctx, patience)
-	defer cancel()
-	for _, now := range l.table.streams() {
-		remembers := r.Recalls != dialect.NoRecall && l.want.User.LastWroteOn(now.conn)
-		if !remembers && (!needsLocks || !now.isFor(&l.want, from)) {
-			continue
-		}
-		if news := now.pipe.Hurry(spool.Preferred); remembers || news && inSQLite {
-			select {
-			case <-now.done:
-			case <-ctx.Done():
-			}
-		}
-	}
-}
-
 // unlock ends the loan. It gives up the connection and the pins that the reservation no longer needs.
 func (l *loan) unlock() {
 	r := l.r
 	defer l.serveOrders(r) // One may have come too late for this turn.
 	defer r.yield()
+	if l.stopSpooling != nil {
+		l.stopSpooling()
+	}
 	l.obey()
 	l.tidy()
 	l.releasePins()

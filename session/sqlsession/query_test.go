@@ -219,35 +219,6 @@ func TestTheSpool(t *testing.T) {
 	ft.Equal(t, spooled(), 0)
 }
 
-func TestWriteLendsAConnectionWithNoSQL(t *testing.T) {
-	bothEnginesAndModes(t, func(t *testing.T, c *cluster) {
-		r := c.start(&sqlsession.Pool{})
-		ingest := func(caller client, text string) error {
-			return caller.Do(func(ctx context.Context) error {
-				return caller.pool.Write(ctx, caller.tx, func(ctx context.Context, conn *sql.Conn) error { return failure(conn.ExecContext(ctx, text)) })
-			}).Err
-		}
-		owner := r.session()
-		for _, caller := range []client{owner, r.jarless()} {
-			tx := caller.begin()
-			ft.OK(t, ingest(tx, "INSERT INTO t VALUES (1)"))
-			tx.want("SELECT n FROM t", "1")
-			ft.OK(t, tx.rollback())
-		}
-		ft.Equal(t, c.stored(), "")
-		tx := c.start(&sqlsession.Pool{StartSessions: true}).jarless().begin()
-		ft.OK(t, ingest(tx, "INSERT INTO t VALUES (2)"))
-		ft.OK(t, tx.commit())
-		const temp = "CREATE TEMP TABLE mine AS SELECT 1 AS n"
-		ft.OK(t, ingest(owner, temp))
-		wantLost(t, owner.at(c.start(&sqlsession.Pool{})).exec("SELECT 1"))
-		owner.want("SELECT n FROM mine", "1")
-		for _, caller := range []client{r.jarless(), r.jarless().begin()} {
-			ft.WantError(t, ingest(caller, temp), "no session cookie came")
-		}
-	})
-}
-
 func TestACommitWaitsForNoWriteOfATicket(t *testing.T) {
 	bothEnginesAndModes(t, func(t *testing.T, c *cluster) {
 		r := c.start(&sqlsession.Pool{})
@@ -287,23 +258,6 @@ func TestAParameterCountsForItsOwnSize(t *testing.T) {
 	ft.Equal(t, ft.Must(caller.execute(ft.Must(caller.bind(caller.prepare("SELECT ?"), xml)))), xml)
 }
 
-func TestAClientIsNotBlockedByTheLocksOfItsOwnResult(t *testing.T) {
-	bothEngines(t, func(t *testing.T, c *cluster) {
-		if !c.isPostgres { // Without a write-ahead log, a reader blocks every writer.
-			ft.Must(c.admin.Exec("PRAGMA journal_mode = delete"))
-			url := "file:" + ft.Must(firstColumn(c.admin.Query("SELECT file FROM pragma_database_list"))) + "?_pragma=busy_timeout(20000)"
-			c.open = func() *sql.DB { return ft.Must(sql.Open("sqlite", url)) }
-		}
-		r := c.start(&sqlsession.Pool{})
-		for _, caller := range []client{r.session(), r.jarless()} {
-			caller.run("CREATE TABLE wide AS " + rowsOf(20_000))
-			result := caller.open("SELECT * FROM wide")
-			caller.run("INSERT INTO wide VALUES ('')", "DROP TABLE wide")
-			ft.Equal(t, ft.Must(result.rest()), 20_000)
-		}
-	})
-}
-
 func TestAFunctionThatWasMissingIsLookedUpAgain(t *testing.T) {
 	c := newCluster(t, newPostgres(t), ft.Config{})
 	caller := c.start(&sqlsession.Pool{}).session()
@@ -322,4 +276,15 @@ func TestAResultThatHasGoneToTheSpoolExpires(t *testing.T) {
 	ft.Equal(t, r.pool.Stats().SpoolBytes > 0, true)
 	ft.Eventually(t, "the spool is empty", func() bool { return r.pool.Stats().SpoolBytes == 0 })
 	ft.WantCode(t, failure(result.rest()), codes.DeadlineExceeded, "stopped reading")
+}
+
+func TestAFunctionThatUsesACursorHasRunWithoutAFetch(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, newPostgres(t), ft.Config{})
+	ft.Must(c.admin.Exec(function("opens(c refcursor) RETURNS int", "OPEN c FOR SELECT generate_series(1, 2); RETURN 1") +
+		function("skips(c refcursor) RETURNS int", "MOVE c; RETURN 1")))
+	tx := c.start(&sqlsession.Pool{}).session().begin()
+	ft.Must(tx.flightInfo("SELECT opens('mine')", tx.pool.Query))
+	ft.Must(tx.flightInfo("SELECT skips('mine')", tx.pool.Query))
+	ft.Equal(t, ft.Must(tx.ask("FETCH ALL FROM mine")), "2\n")
 }

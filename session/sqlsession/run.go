@@ -40,7 +40,7 @@ func (l *loan) run(pipe *spool.Pipe, f func(context.Context, *sql.Conn) error) (
 	if r.running.Store(now); pipe != nil && r.waiting.Load() > 0 {
 		pipe.Hurry(spool.Needed)
 	}
-	if l.obey(); r.conn == nil || l.place == inside && (r.tx == nil || r.tx.state == lost) {
+	if l.obey(); r.conn == nil || l.place == inside && r.tx == nil || r.tx != nil && r.tx.state == lost {
 		return cmp.Or(l.loss(), pinLost("the statement was not run, because its connection had been ended"))
 	}
 	returned := false
@@ -150,7 +150,7 @@ func (l *loan) keepRest(outcome conns.Outcome) error {
 	l.storeChanges()
 	switch {
 	case l.role != owner && c.Transaction != conns.Idle:
-		seemsTo := l.reading.Leaves >= dialect.Settings || l.st.SQL == "" // Write has no text to show it.
+		seemsTo := l.reading.Leaves >= dialect.Settings || l.suspect
 		if r.rest != held && seemsTo && outcome != conns.Errored && c.SeemsToHold(l.ctx) {
 			return l.cannotKeep(gone + "will end with its transaction")
 		}

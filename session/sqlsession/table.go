@@ -18,7 +18,7 @@ type table struct {
 	connected    map[*reservation]entry
 	transactions map[string]*tableTransaction // by id
 	sessionless  list.List                    // of ids, the least recently used first
-	origins      map[origin]int               // how many of those each has begun
+	origins      map[origin]int               // how many transactions with no cookie each has begun
 }
 
 // An entry is what may be known of a reservation's connection without its turn.
@@ -32,7 +32,7 @@ type entry struct {
 type tableTransaction struct {
 	reservation *reservation
 	principal   string
-	origin      origin
+	origin      origin        // zero if a call has come with its session's cookie
 	place       *list.Element // nil if it has a session
 }
 
@@ -104,7 +104,11 @@ func (t *table) addTransaction(r *reservation) {
 		t.transactions, t.origins = map[string]*tableTransaction{}, map[origin]int{}
 	}
 	t.remove(r.tx.id)
-	tx := &tableTransaction{reservation: r, principal: r.principal, origin: r.tx.origin}
+	tx := &tableTransaction{reservation: r, principal: r.principal}
+	if (r.user == nil || r.unclaimed) && r.tx.origin.connection != nil {
+		tx.origin = r.tx.origin
+		t.origins[tx.origin]++
+	}
 	if t.transactions[r.tx.id] = tx; r.user != nil {
 		return
 	}
@@ -116,14 +120,14 @@ func (t *table) addTransaction(r *reservation) {
 		}
 	}
 	tx.place = t.sessionless.PushBack(r.tx.id)
-	t.origins[tx.origin]++
 }
 
-// hasSessionless reports whether an origin has begun a transaction that is still open, and has no session.
-func (t *table) hasSessionless(from origin) bool {
+// hasCookieless reports whether an origin has begun a transaction that is still open, and
+// that has no session, or one whose cookie has not come back.
+func (t *table) hasCookieless(from origin) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return from.connection != nil && t.origins[from] > 0
+	return t.origins[from] > 0
 }
 
 func (t *table) removeTransaction(id string) {
@@ -133,11 +137,28 @@ func (t *table) removeTransaction(id string) {
 }
 
 func (t *table) remove(id string) {
-	if tx := t.transactions[id]; tx != nil && tx.place != nil {
-		t.sessionless.Remove(tx.place)
-		if t.origins[tx.origin]--; t.origins[tx.origin] == 0 {
-			delete(t.origins, tx.origin)
-		}
+	tx := t.transactions[id]
+	if tx == nil {
+		return
 	}
-	delete(t.transactions, id)
+	if delete(t.transactions, id); tx.place != nil {
+		t.sessionless.Remove(tx.place)
+	}
+	t.forgetOrigin(tx)
+}
+
+// noteCookie says that a call has come with the cookie of a transaction's session.
+func (t *table) noteCookie(id string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if tx := t.transactions[id]; tx != nil {
+		t.forgetOrigin(tx)
+	}
+}
+
+func (t *table) forgetOrigin(tx *tableTransaction) {
+	if t.origins[tx.origin]--; t.origins[tx.origin] <= 0 {
+		delete(t.origins, tx.origin)
+	}
+	tx.origin = origin{}
 }

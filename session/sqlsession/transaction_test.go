@@ -2,6 +2,7 @@ package sqlsession_test
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 	"testing"
 	"time"
@@ -187,6 +188,40 @@ func TestOtherStatementsDoNotKeepAnIdleTransactionAlive(t *testing.T) {
 	wantLost(t, tx.commit(), "idle for 1s")
 	ft.OK(t, tx.rollback())
 	owner.want("SELECT n FROM t", "")
+}
+
+func TestTheServersOwnQueriesKeepTheirTransactionAlive(t *testing.T) {
+	ft.FakeTime(t, func(t *testing.T) {
+		c := newCluster(t, newSQLite(t), ft.Config{})
+		tx := c.start(&sqlsession.Pool{TransactionTimeout: time.Minute}).session().begin()
+		tx.run("INSERT INTO t VALUES (1)")
+		for range 3 {
+			time.Sleep(40 * time.Second)
+			ft.OK(t, ft.Must(call(tx, func(ctx context.Context) (*sqlsession.Conn, error) { return tx.pool.Conn(ctx, sqlsession.Statement{}) })).Close())
+		}
+		ft.OK(t, tx.commit())
+		ft.Equal(t, c.stored(), "1")
+	})
+}
+
+func TestAReadBesideATransactionDoesNotHideItsTimeout(t *testing.T) {
+	ft.FakeTime(t, func(t *testing.T) {
+		c := newCluster(t, newSQLite(t), ft.Config{})
+		c.apply = func(_ context.Context, _ *sql.Conn, name string, _ session.Value) error {
+			if name == "level" {
+				time.Sleep(2 * time.Second)
+			}
+			return nil
+		}
+		owner := c.start(&sqlsession.Pool{TransactionTimeout: time.Second}).session()
+		owner.run("CREATE TEMP TABLE mine (n)")
+		tx := owner.begin()
+		tx.run("INSERT INTO t VALUES (1)")
+		slow := owner
+		slow.Client = slow.With("level", "1")
+		wantLost(t, slow.exec("SELECT 1"), "idle for 1s")
+		wantLost(t, owner.exec("INSERT INTO t VALUES (2)"), "idle for 1s")
+	})
 }
 
 func TestSQLiteRollingBackByItselfIsALoss(t *testing.T) {

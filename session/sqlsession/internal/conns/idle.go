@@ -82,7 +82,7 @@ func (p *Pool) takeIdle(want *Request) (*Conn, error) {
 			best, bestFit = i, f
 		}
 	}
-	hasRoom := bestFit == mustClose && p.open < p.Max || bestFit == anothers && p.open < p.room
+	hasRoom := p.open < p.Max && (bestFit == mustClose || bestFit == anothers && p.crowded.allows(p.open))
 	if best < 0 || hasRoom && !onlyOwn {
 		p.open++
 		return nil, nil
@@ -181,8 +181,18 @@ func (p *Pool) sweep() {
 	}
 }
 
-// closeOneIdle makes room for a connection that is slow to open, since something behind
-// DB, such as pgx's own pool, may have a lower limit. The pool then keeps below that.
+// A crowding is a sign that something behind DB, such as pgx's own pool, has a lower limit than Max.
+// It soon lapses, since the cause may only have been a slow network.
+type crowding struct {
+	limit int
+	until time.Time
+}
+
+const crowdingLifetime = time.Minute
+
+func (c crowding) allows(open int) bool { return open < c.limit || !time.Now().Before(c.until) }
+
+// closeOneIdle makes room for a connection that is slow to open.
 func (p *Pool) closeOneIdle() {
 	p.mu.Lock()
 	if len(p.idle) == 0 {
@@ -190,7 +200,7 @@ func (p *Pool) closeOneIdle() {
 		return
 	}
 	c := p.idle[0]
-	p.idle, p.room = slices.Delete(p.idle, 0, 1), p.open-1
+	p.idle, p.crowded = slices.Delete(p.idle, 0, 1), crowding{p.open - 1, time.Now().Add(crowdingLifetime)}
 	p.mu.Unlock()
 	c.destroy()
 	p.forgetOne()

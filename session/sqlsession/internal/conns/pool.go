@@ -63,7 +63,7 @@ type Pool struct {
 
 	mu         sync.Mutex
 	open       int // connections that are idle, out, or being opened
-	room       int // how many to open before any is taken from the session that last used it
+	crowded    crowding
 	idle       []*Conn
 	principals map[string]*share
 	sweeper    *time.Timer // set while any is idle
@@ -84,7 +84,7 @@ func New(cfg Config) *Pool {
 	cfg.recoverHooks()
 	return &Pool{
 		Config: cfg, catalog: dialect.NewCatalog(cfg.Dialect), places: semaphore.NewWeighted(int64(cfg.Max)),
-		room: cfg.Max, principals: map[string]*share{},
+		principals: map[string]*share{},
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -211,11 +212,25 @@ func definitions(d *Dialect, query string) func(context.Context, *sql.Conn, []st
 			if len(row) > 2 && row[2] != "view" {
 				r = &found[word].onWrite
 			}
-			for s := range statements(row[1], d.next) {
-				d.read(r, append(statement{selectWord}, s...))
-			}
+			r.Add(d.readDefinition(row[1]))
 		}, query)
 	}
 }
 
-var selectWord = token{word, "select"}
+// readDefinition returns what using an object may do, and not what making it does.
+func (d *Dialect) readDefinition(text string) (r Reading) {
+	read := func(s statement) {
+		if !changesRows(s, 0) {
+			s = append(statement{{word, "select"}}, s...)
+		}
+		d.read(&r, s)
+	}
+	for s := range statements(text, d.next) {
+		if begin := slices.Index(s, token{word, "begin"}); begin >= 0 && opensBody(s, false) {
+			read(s[:begin])
+			s = s[begin+1:]
+		}
+		read(s)
+	}
+	return r
+}

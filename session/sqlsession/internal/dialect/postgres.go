@@ -211,7 +211,8 @@ func (r *Reading) noteExpressions(s statement) {
 		}
 		if r.noteName(s, i) == Called {
 			r.noteCall(t.text)
-			if answered = answered || t.text == "nextval"; !answered && (t.text == "currval" || t.text == "lastval") {
+			recalls := t.text == "currval" || t.text == "lastval"
+			if answered, r.MayRecall = answered || t.text == "nextval", r.MayRecall || recalls; recalls && !answered {
 				r.Recalls = LastKey
 			}
 		}

@@ -12,9 +12,9 @@ import (
 
 // effectfulCommands start the statements of a function that do more than read. Changes to rows are found elsewhere.
 var effectfulCommands = []string{
-	"alter", "analyze", "call", "checkpoint", "cluster", "comment", "commit", "copy", "create", "deallocate", "discard", "drop",
-	"explain", "grant", "import", "listen", "load", "lock", "notify", "prepare", "reassign", "refresh", "reindex", "reset",
-	"revoke", "rollback", "security", "set", "unlisten",
+	"alter", "analyze", "call", "checkpoint", "close", "cluster", "comment", "commit", "copy", "create", "deallocate", "discard",
+	"drop", "explain", "fetch", "grant", "import", "listen", "load", "lock", "move", "notify", "open", "prepare", "reassign",
+	"refresh", "reindex", "reset", "revoke", "rollback", "security", "set", "unlisten",
 }
 
 // readCode reads the body of a function in SQL or PL/pgSQL.

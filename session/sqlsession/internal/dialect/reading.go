@@ -24,6 +24,8 @@ type Reading struct {
 	Leaves  Leaves
 	Recalls Recall
 	Defines Definition
+	// MayRecall means that it asks for a generated key, which may be one that it makes itself.
+	MayRecall bool
 	// Sets and Resets name the settings that it may change, and those that it
 	// may take back to their defaults. Either may have [AnySetting].
 	Sets, Resets Set[string]
@@ -150,7 +152,7 @@ func Sorted(s Set[string]) []string { return slices.Sorted(maps.Keys(s)) }
 func (r *Reading) Add(other Reading) {
 	r.may(other.Effect, other.Leaves)
 	r.Recalls, r.Defines, r.dynamic = max(r.Recalls, other.Recalls), max(r.Defines, other.Defines), r.dynamic || other.dynamic
-	r.Evaluates = r.Evaluates || other.Evaluates
+	r.Evaluates, r.MayRecall = r.Evaluates || other.Evaluates, r.MayRecall || other.MayRecall
 	r.Sets.AddAll(other.Sets)
 	r.Resets.AddAll(other.Resets)
 	r.Names.AddAll(other.Names)
