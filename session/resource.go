@@ -180,7 +180,7 @@ func (r *Resource[T]) Unpin(ctx context.Context) error {
 // new value, it does not wait for the end of a [Resource.Lock].
 func (r *Resource[T]) Discard(ctx context.Context) {
 	if u := r.useIfAny(ctx); u != nil {
-		u.Discard(fault.DiscardReason(ctx))
+		u.Discard(fault.Discarded)
 	}
 }
 

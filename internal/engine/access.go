@@ -86,6 +86,13 @@ func (a Access) LatestPin(name string) (pin record.Pin, err error) {
 // resource of that name, as if it had begun under no pin.
 func (a Access) ForgetEndedPin(name string) { a.c.m.registry.Values.ForgetEndedPin(a.c.live(), name) }
 
+// TimeOut discards the call's value of the named resource, and reports it as idle.
+func (a Access) TimeOut(name string) {
+	if u := a.c.m.registry.Values.UseNamed(a.c.live(), name); u != nil {
+		u.Discard(fault.Idle)
+	}
+}
+
 // Fence sets or clears the fence on the named resource's pin. See [record.Session.WithFence].
 func (a Access) Fence(name string, fenced bool) error {
 	return a.c.write(a, func(w writer, base *record.Session) error {

@@ -190,18 +190,3 @@ func As(err error) (*Error, bool) {
 	ok := errors.As(err, &e)
 	return e, ok
 }
-
-type discardKey struct{}
-
-// WithDiscardReason returns a context with which a resource's Discard reports reason.
-func WithDiscardReason(ctx context.Context, reason Reason) context.Context {
-	return context.WithValue(ctx, discardKey{}, reason)
-}
-
-// DiscardReason returns what [WithDiscardReason] put in ctx, or else [Discarded].
-func DiscardReason(ctx context.Context) Reason {
-	if reason, ok := ctx.Value(discardKey{}).(Reason); ok {
-		return reason
-	}
-	return Discarded
-}

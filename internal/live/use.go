@@ -63,11 +63,20 @@ func (vs *Values) hasValue(u *Use) bool {
 
 // UseSoFar returns c's latest use of a resource, or nil. It works after the
 // call, or its session, has ended.
-func (vs *Values) UseSoFar(c *Call, resource Resource) (latest *Use) {
+func (vs *Values) UseSoFar(c *Call, resource Resource) *Use {
+	return vs.latestUse(c, func(s *slot) bool { return s.resource == resource })
+}
+
+// UseNamed is [Values.UseSoFar] for the resource with that name.
+func (vs *Values) UseNamed(c *Call, name string) *Use {
+	return vs.latestUse(c, func(s *slot) bool { return s.Name == name })
+}
+
+func (vs *Values) latestUse(c *Call, wanted func(*slot) bool) (latest *Use) {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
 	for u := range c.uses {
-		if u.slot.resource == resource {
+		if wanted(u.slot) {
 			latest = u
 		}
 	}

@@ -252,7 +252,7 @@ func (l *loan) releasePins() {
 	switch {
 	case l.slot == nil || l.slot.Load() == nil:
 	case txLost && l.hasTimedOut(r.tx):
-		l.transactionPin.Discard(fault.WithDiscardReason(l.session, fault.Idle))
+		l.session.TimeOut(l.transactionPin.Name)
 	case txLost:
 		l.transactionPin.Discard(l.session)
 	case r.tx == nil && !l.missing:
