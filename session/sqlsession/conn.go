@@ -46,8 +46,9 @@ func (p *Pool) Write(ctx context.Context, transaction []byte, f func(ctx context
 	if err := l.setUp(); err != nil {
 		return err
 	}
-	// The database does not say which statement made what, so f is blamed only if there was nothing before.
-	l.suspect = l.role != owner && l.place == inside && !l.r.conn.SeemsToHold(ctx)
+	if l.role != owner && l.place == inside {
+		l.madeState = l.r.conn.WatchWrite(ctx)
+	}
 	return l.run(nil, f)
 }
 

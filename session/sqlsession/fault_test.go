@@ -180,6 +180,24 @@ func TestAConnectionFromPgxsOwnPoolKeepsNothing(t *testing.T) {
 	}
 }
 
+func TestACallThatWaitsForPgxsOwnPoolGetsTheNextFreeConnection(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, newPostgres(t), ft.Config{})
+	config := ft.Must(pgxpool.ParseConfig(""))
+	config.ConnConfig, config.MaxConns = c.config, 1
+	behind := ft.Must(pgxpool.NewWithConfig(t.Context(), config))
+	t.Cleanup(behind.Close)
+	c.open = func() *sql.DB { return stdlib.OpenDBFromPool(behind) }
+	r := c.start(&sqlsession.Pool{})
+	tx := r.session().begin()
+	tx.run("INSERT INTO t VALUES (1)")
+	committed := make(chan error, 1)
+	time.AfterFunc(2*time.Second, func() { committed <- tx.commit() })
+	r.session().run("INSERT INTO t VALUES (2)")
+	ft.OK(t, <-committed)
+	ft.Equal(t, c.stored(), "1 2")
+}
+
 func TestOneSlowConnectionDoesNotShrinkThePoolForGood(t *testing.T) {
 	ft.FakeTime(t, func(t *testing.T) {
 		var delay time.Duration

@@ -125,7 +125,7 @@ func (l *loan) lockOwn(has *reservation) error {
 func (l *loan) claim() {
 	l.r.unclaimed = false
 	if l.unanswered.remove(l.r); l.r.tx != nil {
-		l.table.noteCookie(l.r.tx.id)
+		l.table.untie(l.r.tx.id)
 	}
 }
 

@@ -40,9 +40,8 @@ type loan struct {
 	missing bool
 	// unplaced means that the call came with no session and no transaction, to a pool with StartSessions.
 	unplaced bool
-	// suspect means that the statement has no text to show whether it makes state, so the connection must be asked.
-	suspect bool
 
+	madeState    func() bool     // nil unless the statement has no text to show whether it makes state
 	stopSpooling func()          // nil until it has a connection; see spoolWhileSlow
 	releaseGuard func(keep bool) // nil unless a savepoint protects the transaction from this statement
 }
@@ -229,6 +228,7 @@ func (l *loan) unlock() {
 	defer r.yield()
 	if l.stopSpooling != nil {
 		l.stopSpooling()
+		l.stopSpooling = nil
 	}
 	l.obey()
 	l.tidy()

@@ -2,7 +2,6 @@ package sqlsession
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
@@ -17,7 +16,7 @@ import (
 func (l *loan) spoolOwnResults() {
 	r, inSQLite := &l.reading, l.dialect == dialect.SQLite
 	needsLocks := r.Effect == dialect.Writes && (r.Leaves > dialect.Nothing || inSQLite) || inSQLite && r.Commits
-	recalls := r.Recalls != dialect.NoRecall || r.MayRecall
+	recalls := (r.Recalls != dialect.NoRecall || r.MayRecall) && l.r.conn == nil
 	if !needsLocks && !recalls {
 		return
 	}
@@ -34,28 +33,48 @@ func (l *loan) spoolOwnResults() {
 			continue
 		}
 		if news := now.pipe.Hurry(spool.Preferred); remembers || news && inSQLite {
-			select {
-			case <-now.done:
-			case <-ctx.Done():
-			}
+			now.awaitSpooled(ctx)
 		}
 	}
 }
 
-// slowStatement is how long a statement runs before it may be waiting for its own client.
+// awaitSpooled waits for a statement that has been hurried to end, unless its result does not fit in the spool.
+func (s *running) awaitSpooled(ctx context.Context) {
+	for !s.pipe.IsFull() && ctx.Err() == nil {
+		select {
+		case <-s.done:
+			return
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
+
+// slowStatement is how long a statement gives no rows before it may be waiting for its own client.
 const slowStatement = time.Second
 
-// spoolWhileSlow sends the client's stalled results to the spool once its statement is slow, until stop.
+// spoolWhileSlow sends the client's stalled results to the spool whenever its statement is slow, until stop.
 // The statement may be queued behind someone else's, which waits for the locks of such a result.
 // The database cannot see that deadlock, since the result waits for the client.
 func (l *loan) spoolWhileSlow() (stop func()) {
-	table, want, ctx := &l.table, l.want, l.ctx
+	r, table, want, ctx := l.r, &l.table, l.want, l.ctx
+	var written int64
+	isSlow := func() bool {
+		own := r.running.Load()
+		if own == nil || own.pipe == nil {
+			return true
+		}
+		before := written
+		written = own.pipe.Written()
+		return written == before && own.pipe.Stalled() == 0
+	}
 	stopped := make(chan struct{})
 	timer := time.AfterFunc(slowStatement, func() {
 		for from := originOf(ctx, want.Principal); ; {
-			for _, now := range table.streams() {
-				if now.isFor(&want, from) && now.pipe.Stalled() > slowStatement/2 {
-					now.pipe.Hurry(spool.Preferred)
+			if isSlow() {
+				for _, now := range table.streams() {
+					if now.isFor(&want, from) && now.pipe.Stalled() > slowStatement/2 {
+						now.pipe.Hurry(spool.Preferred)
+					}
 				}
 			}
 			select {
@@ -65,8 +84,8 @@ func (l *loan) spoolWhileSlow() (stop func()) {
 			}
 		}
 	})
-	return sync.OnceFunc(func() {
+	return func() {
 		timer.Stop()
 		close(stopped)
-	})
+	}
 }

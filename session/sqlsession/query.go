@@ -151,7 +151,6 @@ func (l *loan) stream() (io.ReadCloser, error) {
 		})
 		pipe.Finish(err, min(l.pinnedTimeout(), spool.Lifetime))
 	}()
-	defer l.stopSpooling() // A result that has begun has its locks.
 	if err := pipe.Await(); err != nil {
 		result.Close()
 		return nil, result.explain(err)

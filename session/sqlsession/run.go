@@ -150,8 +150,7 @@ func (l *loan) keepRest(outcome conns.Outcome) error {
 	l.storeChanges()
 	switch {
 	case l.role != owner && c.Transaction != conns.Idle:
-		seemsTo := l.reading.Leaves >= dialect.Settings || l.suspect
-		if r.rest != held && seemsTo && outcome != conns.Errored && c.SeemsToHold(l.ctx) {
+		if r.rest != held && outcome != conns.Errored && l.seemsToHaveMadeState() {
 			return l.cannotKeep(gone + "will end with its transaction")
 		}
 	case c.Holds() == conns.Nothing || r.pinned:
@@ -166,6 +165,14 @@ func (l *loan) keepRest(outcome conns.Outcome) error {
 		}
 	}
 	return nil
+}
+
+// seemsToHaveMadeState asks the connection, inside its transaction, about the statement that has run.
+func (l *loan) seemsToHaveMadeState() bool {
+	if l.madeState != nil {
+		return l.madeState()
+	}
+	return l.reading.Leaves >= dialect.Settings && l.r.conn.SeemsToHold(l.ctx)
 }
 
 // observeBroken is observe for a connection that has died.

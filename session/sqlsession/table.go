@@ -32,7 +32,7 @@ type entry struct {
 type tableTransaction struct {
 	reservation *reservation
 	principal   string
-	origin      origin        // zero if a call has come with its session's cookie
+	origin      origin        // zero unless it counts in origins
 	place       *list.Element // nil if it has a session
 }
 
@@ -147,8 +147,8 @@ func (t *table) remove(id string) {
 	t.forgetOrigin(tx)
 }
 
-// noteCookie says that a call has come with the cookie of a transaction's session.
-func (t *table) noteCookie(id string) {
+// untie stops counting a transaction for its origin, whose calls with no cookie can no longer be meant for it.
+func (t *table) untie(id string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if tx := t.transactions[id]; tx != nil {

@@ -136,6 +136,9 @@ func (p *Pool) rollBackUnanswered(from origin) bool {
 	}
 	for r := range b.reservations {
 		p.order(r, func(l *loan) {
+			if r.tx != nil {
+				p.table.untie(r.tx.id)
+			}
 			if r.unclaimed {
 				l.loseConnection("a ROLLBACK with no session came over the network connection that began it")
 			}

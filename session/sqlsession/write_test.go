@@ -65,6 +65,17 @@ func TestAWriteThatWouldOutlastARollbackIsRefused(t *testing.T) {
 	})
 }
 
+func TestWithNoJarAWriteGoesOnAfterARollbackInSQL(t *testing.T) {
+	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
+		caller := c.start(&sqlsession.Pool{StartSessions: true}).jarless()
+		caller.run("BEGIN")
+		ft.WantError(t, ingest(caller, "INSERT INTO t VALUES (1)"), "nothing was written")
+		caller.run("ROLLBACK")
+		ft.OK(t, ingest(caller, "INSERT INTO t VALUES (2)"))
+		ft.Equal(t, c.stored(), "2")
+	})
+}
+
 func TestATransactionWhoseCookieHasComeBackHoldsUpNoOtherWrite(t *testing.T) {
 	bothModesOnSQLite(t, func(t *testing.T, c *cluster) {
 		r := c.start(&sqlsession.Pool{StartSessions: true})
@@ -80,7 +91,7 @@ func TestATransactionWhoseCookieHasComeBackHoldsUpNoOtherWrite(t *testing.T) {
 	})
 }
 
-func TestAWriteIsNotBlamedForWhatItsTransactionHadAlready(t *testing.T) {
+func TestAWriteIsBlamedOnlyForTheStateThatItMakes(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, newPostgres(t), ft.Config{})
 	r := c.start(&sqlsession.Pool{})
@@ -88,6 +99,7 @@ func TestAWriteIsNotBlamedForWhatItsTransactionHadAlready(t *testing.T) {
 		tx := r.jarless().begin()
 		tx.run(earlier)
 		ft.OK(t, ingest(tx, "INSERT INTO t SELECT count(*) FROM t"))
+		ft.WantError(t, ingest(tx, "CREATE TEMP TABLE mine (n int)"), "no session cookie came")
 		ft.OK(t, tx.commit())
 	}
 	ft.Equal(t, c.stored(), "0 1")

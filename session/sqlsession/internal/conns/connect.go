@@ -21,7 +21,11 @@ const slowConnect = time.Second
 func (p *Pool) connect(ctx context.Context, want *Request) (*Conn, error) {
 	opening, cancel := context.WithTimeout(ctx, max(p.MaxWait, choreTimeout))
 	defer cancel()
-	defer time.AfterFunc(slowConnect, p.closeOneIdle).Stop()
+	defer time.AfterFunc(slowConnect, func() {
+		for opening.Err() == nil && !p.closeOneIdle() {
+			time.Sleep(roomInterval)
+		}
+	}).Stop()
 	c, err := p.dial(opening, want.Principal)
 	// A database at its limit may still be counting a connection that has just closed.
 	for _, pause := range []time.Duration{25 * time.Millisecond, 250 * time.Millisecond} {

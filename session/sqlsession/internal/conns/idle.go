@@ -192,18 +192,19 @@ const crowdingLifetime = time.Minute
 
 func (c crowding) allows(open int) bool { return open < c.limit || !time.Now().Before(c.until) }
 
-// closeOneIdle makes room for a connection that is slow to open.
-func (p *Pool) closeOneIdle() {
+// closeOneIdle makes room for a connection that is slow to open, and reports whether any was idle.
+func (p *Pool) closeOneIdle() bool {
 	p.mu.Lock()
 	if len(p.idle) == 0 {
 		p.mu.Unlock()
-		return
+		return false
 	}
 	c := p.idle[0]
 	p.idle, p.crowded = slices.Delete(p.idle, 0, 1), crowding{p.open - 1, time.Now().Add(crowdingLifetime)}
 	p.mu.Unlock()
 	c.destroy()
 	p.forgetOne()
+	return true
 }
 
 // Disown says that a user has ended, so that its idle connections are anyone's or are closed.

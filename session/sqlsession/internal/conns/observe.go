@@ -194,3 +194,20 @@ func (c *Conn) SeemsToHold(ctx context.Context) (seems bool) {
 	})
 	return seems
 }
+
+// WatchWrite is [Conn.SeemsToHold] for a write that is about to run, and whose text is not known. PostgreSQL
+// does not say which of a transaction's locks and temp objects will end with it, so only new temp objects count.
+func (c *Conn) WatchWrite(ctx context.Context) (madeState func() bool) {
+	if c.pool.Dialect != dialect.PostgreSQL {
+		return func() bool { return c.SeemsToHold(ctx) }
+	}
+	count := func() (objects int) {
+		c.try(ctx, func() (keep bool) {
+			objects, _ = ask(ctx, c, dialect.PostgresTempObjects)
+			return false
+		})
+		return objects
+	}
+	before := count()
+	return func() bool { return count() > before }
+}

@@ -42,7 +42,7 @@ type entry struct {
 // code is what the stored code behind one word may do: for each way of using the
 // word, and besides in a statement that writes.
 type code struct {
-	onUse   [Called + 1]Reading
+	onUse   [Keyed + 1]Reading
 	onWrite Reading
 }
 
@@ -199,7 +199,8 @@ func (c *Catalog) read(ctx context.Context, found map[string]*entry, from Source
 }
 
 // definitions returns a lookUp for an engine whose query yields each view or macro as a name and SQL.
-// A third column may give the kind of object. Any but a view runs only in a write.
+// A third column may give the kind of object. Any but a view runs only in a write. A fourth
+// is not empty if an insert into the object generates no key.
 func definitions(d *Dialect, query string) func(context.Context, *sql.Conn, []string) (map[string]*code, error) {
 	return func(ctx context.Context, conn *sql.Conn, _ []string) (map[string]*code, error) {
 		found := map[string]*code{}
@@ -213,6 +214,9 @@ func definitions(d *Dialect, query string) func(context.Context, *sql.Conn, []st
 				r = &found[word].onWrite
 			}
 			r.Add(d.readDefinition(row[1]))
+			if len(row) > 3 && row[3] != "" { // The key is then that of the session's earlier write.
+				found[word].onUse[Keyed].Recalls = LastKey
+			}
 		}, query)
 	}
 }

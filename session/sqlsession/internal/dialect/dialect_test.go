@@ -126,6 +126,22 @@ func scripts(size int) map[string]string {
 	}
 }
 
+func TestACommandInAFunctionIsToldFromANameLikeIt(t *testing.T) {
+	for body, want := range map[string]Effect{
+		"SELECT CASE WHEN close > open THEN close - open ELSE open END":  Reads,
+		"SELECT position('a' IN comment), CASE WHEN a THEN set || b END": Reads,
+		"BEGIN close := 1; END":                                    Reads,
+		"BEGIN IF a THEN CLOSE c; END IF; END":                     Writes,
+		"BEGIN MOVE -1 IN c; END":                                  Writes,
+		"BEGIN RETURN QUERY FETCH 1 FROM c; END":                   Writes,
+		"BEGIN FOR r IN FETCH ALL FROM c LOOP NULL; END LOOP; END": Writes,
+	} {
+		if got := readCode(body).Effect; got != want {
+			t.Errorf("%s: got effect %d, want %d", body, got, want)
+		}
+	}
+}
+
 func TestReadingTakesMemoryInProportionToTheText(t *testing.T) {
 	for name, text := range scripts(10_000) {
 		var before, after runtime.MemStats

@@ -211,15 +211,17 @@ func (r *Reading) noteExpressions(s statement) {
 		}
 		if r.noteName(s, i) == Called {
 			r.noteCall(t.text)
-			recalls := t.text == "currval" || t.text == "lastval"
-			if answered, r.MayRecall = answered || t.text == "nextval", r.MayRecall || recalls; recalls && !answered {
+			if answered = answered || t.text == "nextval"; !answered && asksForKey(t.text) {
 				r.Recalls = LastKey
 			}
 		}
 	}
 }
 
+func asksForKey(function string) bool { return function == "currval" || function == "lastval" }
+
 func (r *Reading) noteCall(function string) {
+	r.MayRecall = r.MayRecall || asksForKey(function)
 	if leaves, found := statefulFunctions[function]; found {
 		r.may(Writes, leaves)
 	}

@@ -17,6 +17,15 @@ var effectfulCommands = []string{
 	"refresh", "reindex", "reset", "revoke", "rollback", "security", "set", "unlisten",
 }
 
+// startsCommand reports whether token i starts one of those, and is not a column or variable of the same name.
+func startsCommand(s statement, i int) bool {
+	if !s.is(i, effectfulCommands...) || i > 0 && !s.is(i-1, "begin", "then", "else", "loop", "query", "in") {
+		return false
+	}
+	inExpression := s.is(i+1, "end", "else", "when") || s.at(i+1).kind == symbol && !s.is(i+1, "(")
+	return !inExpression || s.is(i+2, "from", "in") && s.is(i, "fetch", "move") // A count may have a sign.
+}
+
 // readCode reads the body of a function in SQL or PL/pgSQL.
 func readCode(body string) Reading {
 	r := readStatements(body)
@@ -31,7 +40,7 @@ func readStatements(body string) (r Reading) {
 	for s := range statements(body, nextInPostgreSQL) {
 		start := -1 // Only the last start in s can be that of a command, since a command runs to the semicolon.
 		for i := range s {
-			if (i == 0 || s.is(i-1, "begin", "then", "else", "loop")) && s.is(i, effectfulCommands...) && !s.is(i+1, ":", "=", "end", "else", "when") {
+			if startsCommand(s, i) {
 				start = i
 			}
 			if s.is(i, "execute") {

@@ -34,11 +34,17 @@ func PostgresInTransaction(ctx context.Context, conn *sql.Conn) (bool, error) {
 	return probe == "open", err
 }
 
+const tempObjects = `FROM pg_catalog.pg_depend WHERE refobjid = pg_catalog.pg_my_temp_schema()
+	AND refclassid = 'pg_catalog.pg_namespace'::pg_catalog.regclass`
+
+// PostgresTempObjects returns how many temp objects conn has.
+func PostgresTempObjects(ctx context.Context, conn *sql.Conn) (int, error) {
+	return QueryOne[int](ctx, conn, "SELECT pg_catalog.count(*) "+tempObjects)
+}
+
 // PostgresHasState reports whether conn has a temp object, a LISTEN, a cursor, a prepared statement or an advisory lock.
 func PostgresHasState(ctx context.Context, conn *sql.Conn) (bool, error) {
-	return QueryOne[bool](ctx, conn, `SELECT
-		EXISTS (SELECT FROM pg_catalog.pg_depend WHERE refobjid = pg_catalog.pg_my_temp_schema()
-			AND refclassid = 'pg_catalog.pg_namespace'::pg_catalog.regclass)
+	return QueryOne[bool](ctx, conn, `SELECT EXISTS (SELECT `+tempObjects+`)
 		OR EXISTS (SELECT FROM pg_catalog.pg_listening_channels())
 		OR EXISTS (SELECT FROM pg_catalog.pg_cursors WHERE is_holdable)
 		OR EXISTS (SELECT FROM pg_catalog.pg_prepared_statements WHERE from_sql)

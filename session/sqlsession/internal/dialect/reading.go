@@ -39,7 +39,7 @@ type Reading struct {
 	dynamic  bool              // It runs SQL that is made at run time.
 	quoted   *Reading          // what its strings would do as dynamic SQL, kept while its names wait to be looked up
 	defined  map[string]Leaves // what each function that the text has defined so far may leave
-	inserted bool              // An earlier statement of the text has inserted a row.
+	inserted string            // the table into which an earlier statement of the text has inserted a row
 }
 
 // A Command says what a whole text is, as far as transactions go.
@@ -125,6 +125,7 @@ const (
 	Mentioned Use = iota
 	Qualified     // It follows a dot, and row.f calls f.
 	Called
+	Keyed // The text asks for the key of a row that it has inserted there.
 )
 
 // A Set is a set whose zero value is empty.

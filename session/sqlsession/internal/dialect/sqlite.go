@@ -11,8 +11,9 @@ import (
 var SQLite = &Dialect{next: nextInSQLite, read: readSQLite, readsWhole: true}
 
 func init() {
-	SQLite.lookUp = definitions(SQLite, `SELECT tbl_name, sql, type FROM sqlite_master WHERE type = 'view'
-		OR (sql LIKE '%last_insert_rowid%' OR sql LIKE '%changes%') AND (type = 'table' OR sql NOT LIKE '%AFTER INSERT%')`)
+	SQLite.lookUp = definitions(SQLite, `SELECT tbl_name, sql, type, keyless FROM (
+			SELECT *, CASE WHEN type = 'view' OR type = 'table' AND sql LIKE '%WITHOUT%ROWID%' THEN 'yes' ELSE '' END AS keyless FROM sqlite_master)
+		WHERE keyless <> '' OR (sql LIKE '%last_insert_rowid%' OR sql LIKE '%changes%') AND (type = 'table' OR sql NOT LIKE '%AFTER INSERT%')`)
 }
 
 // harmlessPragmas take an argument, and change no setting of the connection.
@@ -30,8 +31,14 @@ func readSQLite(r *Reading, s statement) {
 		s = s[1:]
 	}
 	// A script's own insert answers its later recalls.
-	answered := r.inserted
-	r.inserted = r.inserted || s.is(0, "insert", "replace") && s.has("values") && !s.has("ignore", "conflict")
+	earlierInsert := r.inserted
+	if s.is(0, "insert", "replace") && s.has("values") && !s.has("ignore", "conflict") {
+		target := slices.Index(s, token{word, "into"}) + 1
+		if s.is(target+1, ".") {
+			target += 2
+		}
+		r.inserted = s.at(target).text
+	}
 	switch {
 	case s.is(0, "select", "values", "with"), changesRows(s, 0):
 	case s.is(0, "pragma"):
@@ -63,8 +70,11 @@ func readSQLite(r *Reading, s statement) {
 		switch function := lower(t.text); {
 		case function == "load_extension", function == "fts3_tokenizer":
 			r.may(Writes, Unseen)
-		case s.is(i+2, ")") && (!answered || sqliteRecalls[function] == TotalChanges):
+		case !s.is(i+2, ")"):
+		case earlierInsert == "" || sqliteRecalls[function] == TotalChanges:
 			r.Recalls = max(r.Recalls, sqliteRecalls[function])
+		case sqliteRecalls[function] == LastKey:
+			r.Names.Add(Name{earlierInsert, Keyed})
 		}
 	}
 }

@@ -31,7 +31,7 @@ type Urgency uint8
 // The urgencies.
 const (
 	None      Urgency = iota // The writer waits for the reader.
-	Preferred                // The writer goes on into the spool, and waits for the reader only at a limit.
+	Preferred                // The writer goes on into the spool, and waits for the reader at a limit, or once the spool is half full.
 	Needed                   // The writer goes on into the spool, and fails at a limit.
 )
 
@@ -44,7 +44,9 @@ type Pipe struct {
 	memory   bytes.Buffer // It comes before the file.
 	file     file
 	offset   int64 // of the file's first unread byte
+	written  int64
 	urgency  Urgency
+	full     bool      // The writer is waiting for the reader, although it has been hurried.
 	stalled  time.Time // since when the reader has been awaited, or zero
 	end      error     // what the reader gets after the last byte; io.EOF for success
 	patience time.Duration
@@ -82,14 +84,14 @@ func (p *Pipe) Write(b []byte) (int, error) {
 func (p *Pipe) write(b []byte) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	defer func() { p.stalled = time.Time{} }()
+	defer func() { p.stalled, p.full, p.written = time.Time{}, false, p.written+int64(len(b)) }()
 	for p.broken == nil {
 		if p.file.size == 0 && p.memory.Len() < pipeMemory {
 			p.memory.Write(b)
 			p.changed.Broadcast()
 			return nil
 		}
-		if p.urgency != None {
+		if p.urgency == Needed || p.urgency == Preferred && !p.file.spool.isHalfFull() {
 			err := p.file.append(b)
 			if err == nil {
 				p.changed.Broadcast()
@@ -99,7 +101,7 @@ func (p *Pipe) write(b []byte) error {
 				break
 			}
 		}
-		if p.stalled.IsZero() {
+		if p.full = p.urgency != None; p.stalled.IsZero() {
 			p.stalled, p.timer = time.Now(), time.AfterFunc(p.patience, p.checkStall)
 			defer p.timer.Stop()
 		}
@@ -187,7 +189,7 @@ func (p *Pipe) Hurry(urgency Urgency) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	was := p.urgency
-	p.urgency = max(was, urgency)
+	p.urgency, p.full = max(was, urgency), false // The writer looks for room again.
 	p.changed.Broadcast()
 	return p.urgency > was
 }
@@ -213,6 +215,20 @@ func (p *Pipe) Stalled() time.Duration {
 		return 0
 	}
 	return time.Since(p.stalled)
+}
+
+// IsFull reports whether the writer is waiting for the reader because the spool has no room for it.
+func (p *Pipe) IsFull() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.full
+}
+
+// Written returns how many bytes the pipe has taken.
+func (p *Pipe) Written() int64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.written
 }
 
 // Break frees what the pipe holds, and has both ends fail with err, unless they fail already.

@@ -81,6 +81,13 @@ func (s *Spool) reserve(bytes int64, files int) bool {
 	return true
 }
 
+// isHalfFull reports whether the rest of the spool should be left to results that cannot wait for their readers.
+func (s *Spool) isHalfFull() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.bytes >= s.MaxTotal/2 || s.files >= maxFiles/2
+}
+
 // Bytes returns how many are in files.
 func (s *Spool) Bytes() int64 {
 	s.mu.Lock()
