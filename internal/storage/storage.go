@@ -67,7 +67,7 @@ func (st *Storage) Load(ctx context.Context, key string, now int64, s *record.Se
 }
 
 func (st *Storage) loadExternal(ctx context.Context, key string, s *record.Session) error {
-	key = strings.Clone(key) // It may be part of a call, which the session's id must not keep alive.
+	key = strings.Clone(key) // It may be part of a token or an earlier record, which the session's id must not keep alive.
 	var row Row
 	err := st.Do(ctx, "load", func(ctx context.Context) (err error) {
 		row, err = st.Store.Load(ctx, key)

@@ -160,13 +160,19 @@ func TestADeadlineCostsASessionNothing(t *testing.T) {
 	})
 }
 
-func TestAConnectionFromPgxsOwnPoolKeepsNothing(t *testing.T) {
+// behindPgxPool returns a cluster whose DB takes its connections from a pgxpool of that size.
+func behindPgxPool(t *testing.T, size int32) *cluster {
 	c := newCluster(t, newPostgres(t), ft.Config{})
 	config := ft.Must(pgxpool.ParseConfig(""))
-	config.ConnConfig, config.MaxConns = c.config, 2
+	config.ConnConfig, config.MaxConns = c.config, size
 	behind := ft.Must(pgxpool.NewWithConfig(t.Context(), config))
 	t.Cleanup(behind.Close)
 	c.open = func() *sql.DB { return stdlib.OpenDBFromPool(behind) }
+	return c
+}
+
+func TestAConnectionFromPgxsOwnPoolKeepsNothing(t *testing.T) {
+	c := behindPgxPool(t, 2)
 	r := c.start(&sqlsession.Pool{})
 	for range 2 {
 		owner := r.session()
@@ -182,12 +188,7 @@ func TestAConnectionFromPgxsOwnPoolKeepsNothing(t *testing.T) {
 
 func TestACallThatWaitsForPgxsOwnPoolGetsTheNextFreeConnection(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, newPostgres(t), ft.Config{})
-	config := ft.Must(pgxpool.ParseConfig(""))
-	config.ConnConfig, config.MaxConns = c.config, 1
-	behind := ft.Must(pgxpool.NewWithConfig(t.Context(), config))
-	t.Cleanup(behind.Close)
-	c.open = func() *sql.DB { return stdlib.OpenDBFromPool(behind) }
+	c := behindPgxPool(t, 1)
 	r := c.start(&sqlsession.Pool{})
 	tx := r.session().begin()
 	tx.run("INSERT INTO t VALUES (1)")
