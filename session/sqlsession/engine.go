@@ -62,6 +62,9 @@ func PostgreSQL() Engine {
 // A connection is pinned while it has a transaction, a savepoint or a temp
 // object. ATTACH, or a PRAGMA that changes a setting, pins it until the
 // session ends. One that has written serves no other session.
+//
+// The pool leaves it to the driver to stop a cancelled statement. modernc.org/sqlite
+// misses a cancellation that comes just as the statement starts, which then runs to its end.
 func SQLite() Engine {
 	return Engine{
 		InTransaction: dialect.SQLiteInTransaction, HasState: dialect.SQLiteHasState,
