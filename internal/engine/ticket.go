@@ -62,8 +62,8 @@ func (src *ticketSource) resume(c *Call, r Request) error {
 		r.Principal = login.first.Principal
 		login.End()
 	}
-	if r.snapshot.Principal != r.Principal {
-		return errTicketPrincipal
+	if err := checkSnapshot(r.snapshot, r.Principal); err != nil {
+		return err
 	}
 	c.first = r.snapshot
 	c.SetSession(c.first)
@@ -113,7 +113,11 @@ func (src *ticketSource) asOwner(ctx context.Context, c *Call, f func(owner *Cal
 
 // CheckSnapshot returns an error unless the session of a ticket is the caller's.
 func (c *Call) CheckSnapshot(snapshot *record.Session) error {
-	if snapshot.Principal != c.first.Principal {
+	return checkSnapshot(snapshot, c.first.Principal)
+}
+
+func checkSnapshot(snapshot *record.Session, caller string) error {
+	if snapshot.Principal != caller {
 		return errTicketPrincipal
 	}
 	return nil

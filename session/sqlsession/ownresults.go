@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/flightsession/flightsession/session/sqlsession/internal/conns"
 	"github.com/flightsession/flightsession/session/sqlsession/internal/dialect"
 	"github.com/flightsession/flightsession/session/sqlsession/internal/spool"
 )
@@ -56,7 +57,7 @@ const slowStatement = time.Second
 // The statement may be queued behind someone else's, which waits for the locks of such a result.
 // The database cannot see that deadlock, since the result waits for the client.
 func (l *loan) spoolWhileSlow() (stop func()) {
-	r, table, want, ctx := l.r, &l.table, l.want, l.ctx
+	p, r, want, ctx := l.Pool, l.r, l.want, l.ctx
 	var written int64
 	isSlow := func() bool {
 		own := r.running.Load()
@@ -71,11 +72,7 @@ func (l *loan) spoolWhileSlow() (stop func()) {
 	timer := time.AfterFunc(slowStatement, func() {
 		for from := originOf(ctx, want.Principal); ; {
 			if isSlow() {
-				for _, now := range table.streams() {
-					if now.isFor(&want, from) && now.pipe.Stalled() > slowStatement/2 {
-						now.pipe.Hurry(spool.Preferred)
-					}
-				}
+				p.spoolStalled(&want, from)
 			}
 			select {
 			case <-stopped:
@@ -87,5 +84,14 @@ func (l *loan) spoolWhileSlow() (stop func()) {
 	return func() {
 		timer.Stop()
 		close(stopped)
+	}
+}
+
+// spoolStalled sends to the spool each result that a request's client has stopped reading.
+func (p *Pool) spoolStalled(want *conns.Request, from origin) {
+	for _, now := range p.table.streams() {
+		if now.isFor(want, from) && now.pipe.Stalled() > slowStatement/2 {
+			now.pipe.Hurry(spool.Preferred)
+		}
 	}
 }
